@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         PlanError,
         SettingsError,
     )
+    from flowmr.core.keys import stable_hash
     from flowmr.driver.config import configure
     from flowmr.driver.registry import shutdown
     from flowmr.driver.result import Result
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from flowmr.io.sink import Attempt, Sink
     from flowmr.io.source import Source, Split
     from flowmr.jobs.handle import JobHandle, get_job, list_jobs
-    from flowmr.runtime.keys import stable_hash
 
 __all__ = [
     "Aggregator",
@@ -85,7 +85,7 @@ _HOMES = {
     "io.sink": ("Attempt", "Sink"),
     "io.source": ("Source", "Split"),
     "jobs.handle": ("JobHandle", "get_job", "list_jobs"),
-    "runtime.keys": ("stable_hash",),
+    "core.keys": ("stable_hash",),
 }
 
 

@@ -38,8 +38,3 @@ class Aggregator(ABC, Generic[Result]):
 
     def __repr__(self) -> str:
         return type(self).__name__
-
-
-def is_missing(value: Any) -> bool:
-    """Whether it is `None` or a NaN."""
-    return value is None or bool(value != value)

@@ -1,15 +1,17 @@
 """Aggregators that keep values."""
 
 import heapq
-import math
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
-from flowmr.agg.base import Aggregator, is_missing
+from flowmr.agg.base import Aggregator
 from flowmr.core.errors import PlanError
+from flowmr.core.keys import PLAIN, ZonedKey, canonical
+from flowmr.core.order import Last, sort_key
 
 _Ranked = list[tuple[Any, Any]]
+_LAST = Last.DESCENDING
 
 
 class ToList(Aggregator[list[Any]]):
@@ -35,7 +37,7 @@ class _Distinct(Aggregator[Any]):
         return {}
 
     def add(self, seen: dict[Any, None], value: Any) -> dict[Any, None]:
-        seen[value if value == value else math.nan] = None
+        seen[value if type(value) in PLAIN else canonical(value, False)] = None
         return seen
 
     def merge(self, earlier: dict[Any, None], later: dict[Any, None]) -> dict[Any, None]:
@@ -44,12 +46,19 @@ class _Distinct(Aggregator[Any]):
 
     def members(self, seen: dict[Any, None]) -> set[Any]:
         # Each NaN that crossed the exchange is an object of its own again.
-        return {value if value == value else math.nan for value in seen}
+        return {value if type(value) in PLAIN else canonical(value, False) for value in seen}
 
 
 class ToSet(_Distinct):
     def finish(self, seen: dict[Any, None]) -> set[Any]:
-        return self.members(seen)
+        members = self.members(seen)
+        if ZonedKey in map(type, members):
+            zoned = [member for member in seen if type(member) is ZonedKey]
+            members.difference_update(zoned)
+            # No set can hold both readings of a repeated hour in one zone, so the second gets a fixed offset.
+            for member in zoned:
+                members.add(member.fixed if member.original in members else member.original)
+        return members
 
     def __repr__(self) -> str:
         return "set"
@@ -78,8 +87,8 @@ class Top(Aggregator[list[Any] | None]):
         return []
 
     def add(self, ranked: _Ranked, value: Any) -> _Ranked:
-        rank = value if value is None or self.key is None else self.key(value)
-        return ranked if is_missing(rank) else self.merge(ranked, [(rank, value)])
+        rank = sort_key(value if value is None or self.key is None else self.key(value), _LAST)
+        return ranked if rank is _LAST else self.merge(ranked, [(rank, value)])
 
     def merge(self, earlier: _Ranked, later: _Ranked) -> _Ranked:
         earlier += later

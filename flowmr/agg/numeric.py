@@ -4,10 +4,13 @@ import math
 import sys
 from typing import Any
 
-from flowmr.agg.base import Aggregator, is_missing
+from flowmr.agg.base import Aggregator
+from flowmr.core.order import ORDERED, Last, sort_key
 
 _READ_AS_NUMBERS = "Convert it first, for a CSV column with types={column: int}"
 _SEQUENCES = (tuple, list)
+_ASCENDING, _DESCENDING = Last.ASCENDING, Last.DESCENDING
+_COMPARE_AS_THEY_ARE = ORDERED | {float}  # a NaN is never held, and never wins
 
 
 def _is_joined(value: Any) -> bool:
@@ -73,7 +76,11 @@ class Min(Aggregator[Any]):
         return None
 
     def add(self, least: Any, value: Any) -> Any:
-        return value if not is_missing(value) and (least is None or value < least) else least
+        if type(value) is type(least) in _COMPARE_AS_THEY_ARE:
+            return value if value < least else least
+        if (rank := sort_key(value, _ASCENDING)) is _ASCENDING:
+            return least
+        return value if least is None or rank < sort_key(least, _ASCENDING) else least
 
     merge = add
 
@@ -88,7 +95,11 @@ class Max(Aggregator[Any]):
         return None
 
     def add(self, greatest: Any, value: Any) -> Any:
-        return value if not is_missing(value) and (greatest is None or value > greatest) else greatest
+        if type(value) is type(greatest) in _COMPARE_AS_THEY_ARE:
+            return value if value > greatest else greatest
+        if (rank := sort_key(value, _DESCENDING)) is _DESCENDING:
+            return greatest
+        return value if greatest is None or rank > sort_key(greatest, _DESCENDING) else greatest
 
     merge = add
 

@@ -63,7 +63,7 @@ class KeyedSteps(Chain[T_co]):
         return self._then(ops.Combine(label("combine", resolved), Function(resolved)))
 
     def group_by_key(
-        self: "KeyedSteps[tuple[K, V]]", sort_by: Callable[[V], Any] | None = None, reverse: bool = False
+        self: "KeyedSteps[tuple[K, V]]", sort_by: Callable[[V], Any] | None = None, *, reverse: bool = False
     ) -> "Grouped[K, V]":
         """Each key with its values, in input order or by `sort_by(value)`. Every pair crosses the exchange.
 
@@ -144,7 +144,7 @@ class KeyedSteps(Chain[T_co]):
         """
         return self._then(ops.CoGroup(label("cogroup")), other)
 
-    def sort_by(self, f: Callable[[T_co], Any], reverse: bool = False) -> "Pipeline[T_co]":
+    def sort_by(self, f: Callable[[T_co], Any], *, reverse: bool = False) -> "Pipeline[T_co]":
         """The records in stable order across all parts, with `None` and NaN last.
 
         A pass over the input samples the keys, so `f` runs twice on a few records. Then every record
@@ -156,7 +156,7 @@ class KeyedSteps(Chain[T_co]):
         key = capture("sort_by", f, may_yield=False)
         return self._then(ops.Sort(label("sort_by", key), key, bool(reverse)))
 
-    def sort_by_key(self: "KeyedSteps[tuple[K, V]]", reverse: bool = False) -> "Pipeline[tuple[K, V]]":
+    def sort_by_key(self: "KeyedSteps[tuple[K, V]]", *, reverse: bool = False) -> "Pipeline[tuple[K, V]]":
         """`sort_by` the key of each pair.
 
         >>> Pipeline.from_items([(None, "x"), (1, "y"), (2, "z")]).sort_by_key(reverse=True).collect()

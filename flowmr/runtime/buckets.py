@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from flowmr.core.keys import hash_of, rehash
 from flowmr.plan.ops import Op
 from flowmr.runtime.blocks import Frame
-from flowmr.runtime.keys import hash_of, rehash
 from flowmr.runtime.scatter import Batch, Scatter, read_batch
 from flowmr.runtime.spill import Span
 from flowmr.runtime.task import TaskState

@@ -7,10 +7,10 @@ from zlib import crc32
 import numpy as np
 
 from flowmr.core.chunks import Keys, PackedChunk
+from flowmr.core.keys import hash_of
 from flowmr.core.packed import Zipped
 from flowmr.runtime import arrays, columnar
 from flowmr.runtime.arrays import Numbers
-from flowmr.runtime.keys import hash_of
 from flowmr.runtime.largest import note_sizes
 from flowmr.runtime.scatter import Columns
 from flowmr.runtime.task import TaskState

@@ -12,13 +12,13 @@ from flowmr.agg.folding import Pairwise
 from flowmr.agg.numeric import Count, Len, Max, Mean, Min, Stdev, Sum
 from flowmr.core.chunks import Chunk
 from flowmr.core.errors import RecordError
+from flowmr.core.keys import PLAIN, ZonedKey, canonical
 from flowmr.core.weight import records_per_chunk, weigh, weigh_all
 from flowmr.plan import ops
 from flowmr.runtime.accumulators import WEIGHT_PER_ENTRY, Accumulators
 from flowmr.runtime.codegen import Tail
 from flowmr.runtime.failures import MethodCall, StepFailed
 from flowmr.runtime.flow import Flow
-from flowmr.runtime.keys import PLAIN, canonical
 from flowmr.runtime.task import TaskState
 
 if TYPE_CHECKING:
@@ -194,8 +194,13 @@ def _count_chunk(op: ops.Op, chunk: Chunk, counts: Counter[Any]) -> list[Any]:
         counts.update(chunk.records)
         new_keys = list(islice(reversed(counts), len(counts) - known))
         if not PLAIN.issuperset(map(type, new_keys)):
-            for key, number in [(key, counts.pop(key)) for key in reversed(new_keys)]:
-                counts[canonical(key)] += number
+            found = dict(reversed([counts.popitem() for _ in new_keys]))
+            keys = list(map(canonical, found))
+            if ZonedKey in map(type, keys):  # two instants may have been counted as one
+                counts.update(map(canonical, filter(found.__contains__, chunk.records)))
+            else:
+                for key, number in zip(keys, found.values(), strict=True):
+                    counts[key] += number
     except (TypeError, RecordError) as error:
         raise _unusable_key(op, chunk) or error from None
     return new_keys

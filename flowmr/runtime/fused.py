@@ -10,10 +10,10 @@ from typing import Any
 
 from flowmr.core.chunks import Chunk, Place
 from flowmr.core.errors import RecordError
+from flowmr.core.keys import canonical
 from flowmr.plan import ops
 from flowmr.runtime.codegen import Blame, LoopSource, Tail
 from flowmr.runtime.failures import GENERATED, blame
-from flowmr.runtime.keys import canonical
 from flowmr.runtime.sampling import STEP_AT
 from flowmr.runtime.shapes import items_of, require_pair
 from flowmr.runtime.steps import bind

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from flowmr.core.chunks import batched
+from flowmr.core.keys import original, originals
 from flowmr.plan.ops import Op
 from flowmr.runtime.buckets import Buckets
 from flowmr.runtime.largest import note_sizes
@@ -22,15 +23,18 @@ _MOST_HOT_KEYS = 8
 
 
 def groups(op: Op, batches: Iterator[Batch], task: TaskState) -> Iterator[tuple[Any, Sequence[Any]]]:
-    return chain.from_iterable(table.items() for (table,) in _tables(op, batches, task, sides=1))
+    tables = _tables(op, batches, task, sides=1)
+    return chain.from_iterable(
+        zip(originals(list(table)), table.values(), strict=True) for (table,) in tables
+    )
 
 
 def cogroups(op: Op, batches: Iterator[Batch], task: TaskState) -> Iterator[tuple[Any, tuple[Any, Any]]]:
     for left, right in _tables(op, batches, task, sides=2):
         for key, values in left.items():
-            yield key, (values, right.pop(key, None) or [])
+            yield original(key), (values, right.pop(key, None) or [])
         for key, values in right.items():
-            yield key, ([], values)
+            yield original(key), ([], values)
 
 
 def _tables(

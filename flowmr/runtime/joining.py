@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime, time
+from datetime import time
 from functools import partial
 from itertools import compress, repeat
 from operator import is_not, not_
@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from flowmr.core import pickling
 from flowmr.core.chunks import Chunk, Keys, PackedChunk, keyed_chunks
 from flowmr.core.immutable import all_immutable
+from flowmr.core.keys import PLAIN, kind_of, originals
 from flowmr.core.packed import Zipped
 from flowmr.plan import ops
 from flowmr.runtime.flow import Flow
 from flowmr.runtime.grouping import cogroups
-from flowmr.runtime.keys import PLAIN, kind_of
 from flowmr.runtime.scatter import Batch
 from flowmr.runtime.task import TaskState
 
@@ -23,7 +23,7 @@ FEWEST_KEYS_IN_BULK = 100_000
 
 _UNMATCHED: Any = object()
 _MOST_KINDS = 64
-_OF_ONE_KIND = PLAIN - {datetime, time}
+_OF_ONE_KIND = PLAIN - {time}
 
 
 class _Table(NamedTuple):
@@ -70,7 +70,7 @@ def probe(
             filler = None if table.unique else [None]
             found = [filler if match is _UNMATCHED else match for match in found]
         if keys:
-            yield from _matches(op, table, keys, values, found)
+            yield from _matches(op, table, originals(keys), values, found)
 
 
 def _products(how: ops.JoinKind, groups: Iterator[tuple[Any, tuple[Any, Any]]]) -> Iterator[tuple[Any, Any]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from flowmr.agg.base import Aggregator
 from flowmr.core.chunks import Keys, PackedChunk, Place
+from flowmr.core.keys import original, originals
 from flowmr.core.packed import Zipped
 from flowmr.plan import ops
 from flowmr.runtime.accumulators import Accumulators
@@ -25,6 +26,7 @@ def results(
     """Each key with its finished result."""
     aggregator = aggregator_of(op, task)
     for keys, values in _merged(op, aggregator, batches, task, level=0):
+        keys = originals(keys)
         if type(aggregator).finish is not Aggregator.finish:
             for index, key in enumerate(keys):
                 try:
@@ -49,7 +51,8 @@ def _merged(
                 earlier = table.get(key, _ABSENT)
                 table[key] = later if earlier is _ABSENT else merge(earlier, later)
         except BaseException as error:
-            raise blame(op, error, Place(keyed=True, key=key), call=("merge", (earlier, later)))  # noqa: B904
+            place = Place(keyed=True, key=original(key))
+            raise blame(op, error, place, call=("merge", (earlier, later)))  # noqa: B904
         # One accumulator has to fit, so there is no use in spilling a table of one.
         if held.is_full(2 * batch.weight) and len(table) > 1 and level < _DEEPEST_LEVEL:
             buckets = buckets or Buckets(op, task, level)

@@ -2,54 +2,24 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from enum import Enum
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from flowmr.core.chunks import batched
+from flowmr.core.order import ORDERED, Last, sort_key
 from flowmr.core.weight import CHUNK_WEIGHT, weigh_all
 from flowmr.runtime.spill import SpilledList
 from flowmr.runtime.task import TaskState
 
-_ORDERED = frozenset({str, int, bool, bytes})
 _WEIGHT_PER_RECORD = 24
 
 
-class Last(Enum):
-    """Stands in for `None` and NaN in a sort key, and comes after everything else."""
-
-    ASCENDING = True
-    DESCENDING = False
-
-    def __lt__(self, other: object) -> bool:
-        return other is not self and not self.value
-
-    def __gt__(self, other: object) -> bool:
-        return other is not self and self.value
-
-    def __repr__(self) -> str:
-        return "None"
-
-
 def sortable(keys: list[Any], reverse: bool) -> list[Any]:
-    if _ORDERED.issuperset(map(type, keys)):
+    if ORDERED.issuperset(map(type, keys)):
         return keys
     last = Last(not reverse)
-    return [_sortable(key, last) for key in keys]
-
-
-def _sortable(key: Any, last: Last) -> Any:
-    if type(key) in _ORDERED:
-        return key
-    if isinstance(key, tuple | list) and type(key).__lt__ in (tuple.__lt__, list.__lt__):
-        if _ORDERED.issuperset(map(type, key)):
-            return key
-        parts = [_sortable(part, last) for part in key]
-        return parts if isinstance(key, list) else tuple(parts)
-    if isinstance(key, set | frozenset):
-        raise TypeError("sets have no total order, so they cannot be sort keys: use sorted(the_set)")
-    return last if key is None or key != key else key
+    return [sort_key(key, last) for key in keys]
 
 
 def sort_in_place(values: list[Any], keys: list[Any], reverse: bool) -> None:

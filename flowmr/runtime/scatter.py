@@ -10,11 +10,11 @@ from zlib import crc32
 from flowmr.core import pickling
 from flowmr.core.chunks import Place
 from flowmr.core.errors import RecordError
+from flowmr.core.keys import NAN, canonical, hash_of
 from flowmr.core.weight import CHUNK_WEIGHT, weigh_all
 from flowmr.plan.ops import Op
 from flowmr.runtime.blocks import Frame
 from flowmr.runtime.failures import StepFailed, describe_error
-from flowmr.runtime.keys import NAN, canonical, hash_of
 
 _PICKLED_NAN = pickle.dumps(NAN, 2)[2:-1]
 _WEIGHT_PER_PARTITION = 16 << 10

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 
 from flowmr.core.chunks import Chunk, keyed_chunks
 from flowmr.core.errors import PlanError
+from flowmr.core.keys import kind_of
 from flowmr.dsl.classic import as_pair, each_pair
 from flowmr.dsl.pipeline import Grouped, Pipeline
 from flowmr.plan import ops
-from flowmr.runtime.keys import kind_of
 from flowmr.runtime.task import TaskState
 from flowmr.testing.base import Driver, Outputs
 from flowmr.testing.commands import Command, is_command, key_and_value
@@ -187,7 +187,7 @@ def _streams(mappers: Iterable[Any], stage: _Stage) -> bool:
 
 
 def _reduced(pairs: Pipeline[Any], stage: _Stage) -> Pipeline[Any]:
-    groups = pairs.group_by_key(stage.sort_by, stage.reverse).node
+    groups = pairs.group_by_key(stage.sort_by, reverse=stage.reverse).node
     in_order = groups.then(ops.Transform(ops.Label("order the keys"), _by_key))
     return Grouped(in_order).reduce(each_pair if stage.reducer is None else stage.reducer)
 

@@ -85,7 +85,11 @@ def test_a_sort_in_arrow_gives_what_sorted_does(always_bulk):
     def check(keys, reverse, memory, partitions):
         records = [f"{key}|{index}" for index, key in enumerate(keys)]
         with flowmr.configure(memory=memory, partitions=partitions):
-            found = in_small_chunks(records).sort_by(lambda line: line.partition("|")[0], reverse).collect()
+            found = (
+                in_small_chunks(records)
+                .sort_by(lambda line: line.partition("|")[0], reverse=reverse)
+                .collect()
+            )
         assert found == sorted(records, key=lambda line: line.partition("|")[0], reverse=reverse)
 
     check()

@@ -80,7 +80,9 @@ def test_a_sort_is_stable_total_and_balanced(backend, tmp_path, reverse, distinc
     chance = random.Random(0)
     lines = [f"{chance.randrange(distinct_keys):04} {n}" for n in range(4000)]
     with flowmr.configure(partitions=4):
-        result = Pipeline.from_items(lines).sort_by(lambda line: line[:4], reverse).write(tmp_path / "out")
+        result = (
+            Pipeline.from_items(lines).sort_by(lambda line: line[:4], reverse=reverse).write(tmp_path / "out")
+        )
     parts = [open(path).read().splitlines() for path in result.paths]  # noqa: SIM115
     assert [line for part in parts for line in part] == sorted(
         lines, key=lambda line: line[:4], reverse=reverse

@@ -5,9 +5,10 @@ import dataclasses
 import math
 import numbers
 import sys
-from collections.abc import Hashable
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Hashable, Sequence
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from enum import Enum
+from operator import is_
 from typing import Any
 from zlib import crc32
 
@@ -16,7 +17,7 @@ from flowmr.core.errors import RecordError
 NAN = math.nan
 """The one NaN that stands for all: dicts and tuples find it by identity."""
 
-PLAIN = frozenset({str, int, bool, bytes, type(None), date, datetime, time, timedelta})
+PLAIN = frozenset({str, int, bool, bytes, type(None), date, time, timedelta})
 """Types whose values are keys just as they are."""
 
 _FAMILIES = {"number": numbers.Number} | {
@@ -28,6 +29,58 @@ _EPOCH = datetime(2000, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 
 _dataclasses_with_nan: dict[tuple[Any, ...], Any] = {}
+
+
+class ZonedKey:
+    """Stands in for a key that holds a time from the hour that a change of clocks repeats or skips.
+
+    Python calls two such times equal though they are an hour apart, and neither equal to its own instant in
+    another zone. With fixed offsets, they compare by instant.
+    """
+
+    __slots__ = ("fixed", "original")
+
+    def __init__(self, original: Any, fixed: Any) -> None:
+        self.original = original
+        self.fixed = fixed
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.fixed == _fixed(other))
+
+    def __hash__(self) -> int:
+        return hash(self.fixed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return canonical, (self.original, False)
+
+    def __repr__(self) -> str:
+        return repr(self.original)
+
+
+def original(key: Any) -> Any:
+    """A canonical key as users get it back."""
+    return key.original if type(key) is ZonedKey else key
+
+
+def originals(keys: list[Any]) -> list[Any]:
+    return list(map(original, keys)) if ZonedKey in map(type, keys) else keys
+
+
+def _fixed(key: Any) -> Any:
+    return key.fixed if type(key) is ZonedKey else key
+
+
+def by_instant(moment: datetime) -> datetime:
+    """The time itself or, if Python would not compare it by its instant, a copy with a fixed offset."""
+    zone = moment.tzinfo
+    if zone is None or type(zone) is timezone or (offset := moment.utcoffset()) is None:
+        return moment
+    if not moment.fold:
+        # A subclass, such as pandas' Timestamp, has a `replace` with rules of its own.
+        plain = moment if type(moment) is datetime else datetime.combine(moment.date(), moment.timetz())
+        if plain.replace(fold=1).utcoffset() == offset:
+            return moment
+    return moment.replace(tzinfo=timezone(offset), fold=0)
 
 
 def stable_hash(key: Any) -> int:
@@ -45,28 +98,41 @@ def rehash(key_hash: int, seed: int) -> int:
     return mixed * _GOLDEN >> 32 & _MASK
 
 
-def canonical(key: Any) -> Any:
-    """The key as a dict should hold it: with one NaN, and NumPy's scalars as Python's."""
+def canonical(key: Any, strict: bool = True) -> Any:
+    """The key as a dict should hold it: with one NaN, times by instant, and NumPy's scalars as Python's.
+
+    Unless `strict`, it is a member of a set, which need not suit a key and keeps its type.
+    """
     kind = type(key)
     if kind in PLAIN:
         return key
     if kind is float:
         return key if key == key else NAN
-    if kind is tuple and PLAIN.issuperset(map(type, key)):
-        return key
-    if _compares_as(key, tuple) or _compares_as(key, frozenset):
-        parts = [canonical(part) for part in key]
-        if all(new is old for new, old in zip(parts, key, strict=True)):
+    if kind is tuple:
+        if PLAIN.issuperset(map(type, key)):
             return key
-        return tuple.__new__(kind, parts) if isinstance(key, tuple) else frozenset(parts)
+        for part in key:
+            if type(part) not in PLAIN and (type(part) is tuple or canonical(part, strict) is not part):
+                break
+        else:
+            return key
+    if isinstance(key, datetime):
+        if key.tzinfo is None:
+            return key if key == key else NAN
+        return key if (fixed := by_instant(key)) is key else ZonedKey(key, fixed)
+    if _compares_as(key, tuple) or _compares_as(key, frozenset):
+        return _of_parts(key, key, [canonical(part, strict) for part in key])
     if (numpy := sys.modules.get("numpy")) and isinstance(key, numpy.generic):
-        return canonical(_from_numpy(key))
+        return canonical(_from_numpy(key)) if strict else key if key == key else NAN
     if isinstance(key, Enum) or _compares_as(key, str) or _compares_as(key, bytes) or _is_uuid(key):
         return key
     if isinstance(key, numbers.Number | date | time | timedelta) and isinstance(key, Hashable):
         return key if key == key else NAN
     if _is_frozen_dataclass(key):
-        return _canonical_dataclass(key)
+        fields = list(compared_fields(key).values())
+        return _of_parts(key, fields, [canonical(field, strict) for field in fields])
+    if kind is ZonedKey or not strict:
+        return key
     if dataclasses.is_dataclass(key):
         raise RecordError(
             f"a {kind.__name__} cannot be a key unless it has frozen=True and the generated __eq__"
@@ -80,6 +146,7 @@ def canonical(key: Any) -> Any:
 
 def kind_of(key: Any) -> Any:
     """The family of keys that this one could be equal to. `None` goes with any."""
+    key = original(key)
     if key is None or key is NAN:
         return None
     if isinstance(key, tuple):
@@ -100,27 +167,42 @@ def _is_uuid(key: Any) -> bool:
     return uuid is not None and isinstance(key, uuid.UUID)
 
 
+def is_generated(key: Any, method: str) -> bool:
+    """Whether `dataclass` wrote this method. Only then is it known to go by the fields."""
+    code = getattr(getattr(type(key), method), "__code__", None)
+    return bool(code and code.co_filename == "<string>" and dataclasses.is_dataclass(key))
+
+
 def _is_frozen_dataclass(key: Any) -> bool:
-    """Only the generated `__eq__` is known to go by the fields."""
     settings = getattr(type(key), "__dataclass_params__", None)
-    code = getattr(type(key).__eq__, "__code__", None)
-    return bool(settings and settings.frozen and settings.eq and code and code.co_filename == "<string>")
+    return bool(settings and settings.frozen and settings.eq and is_generated(key, "__eq__"))
 
 
-def _compared_fields(key: Any) -> dict[str, Any]:
+def compared_fields(key: Any) -> dict[str, Any]:
     return {field.name: getattr(key, field.name) for field in dataclasses.fields(key) if field.compare}
 
 
-def _canonical_dataclass(key: Any) -> Any:
-    fields = _compared_fields(key)
-    parts = tuple(map(canonical, fields.values()))
-    if any(new is not old for new, old in zip(parts, fields.values(), strict=True)):
-        key = copy.copy(key)
-        for name, part in zip(fields, parts, strict=True):
-            object.__setattr__(key, name, part)
-    if any(part is NAN for part in parts):
+def _of_parts(key: Any, old: Sequence[Any], parts: list[Any]) -> Any:
+    """A tuple, frozenset or dataclass like `key`, with `parts` in place of the `old` ones."""
+    if ZonedKey in map(type, parts):
+        return ZonedKey(
+            _with_parts(key, old, list(map(original, parts))), _of_parts(key, old, list(map(_fixed, parts)))
+        )
+    key = _with_parts(key, old, parts)
+    if not isinstance(key, tuple | frozenset) and any(part is NAN for part in parts):
         # From Python 3.13, such a dataclass equals only itself.
         return _dataclasses_with_nan.setdefault((type(key), *parts), key)
+    return key
+
+
+def _with_parts(key: Any, old: Sequence[Any], parts: list[Any]) -> Any:
+    if all(map(is_, parts, old)):
+        return key
+    if isinstance(key, tuple | frozenset):
+        return tuple.__new__(type(key), parts) if isinstance(key, tuple) else frozenset(parts)
+    key = copy.copy(key)
+    for name, part in zip(compared_fields(key), parts, strict=True):
+        object.__setattr__(key, name, part)
     return key
 
 
@@ -159,15 +241,17 @@ def hash_of(key: Any) -> int:
 
 def _parts_of(key: Any) -> Any:
     """Simpler values that are equal whenever the keys are."""
+    if type(key) is ZonedKey:
+        return key.fixed
     if isinstance(key, time):
         since_midnight = datetime.combine(_EPOCH, key.replace(tzinfo=None)) - _EPOCH
         return since_midnight - (key.utcoffset() or timedelta())
     if isinstance(key, datetime):
-        return key - _EPOCH if key.utcoffset() is None else key.replace(fold=0) - _EPOCH.replace(tzinfo=UTC)
+        return key - _EPOCH if key.utcoffset() is None else key - _EPOCH.replace(tzinfo=UTC)
     if isinstance(key, date):
         return key.toordinal()
     if isinstance(key, timedelta):
         return key // _MICROSECOND
     if isinstance(key, Enum):
         return type(key).__name__, key.name
-    return key.int if _is_uuid(key) else tuple(_compared_fields(key).values())
+    return key.int if _is_uuid(key) else tuple(compared_fields(key).values())
