@@ -19,7 +19,7 @@ def map_batches(op: ops.MapBatches, chunks: Iterator[Chunk], task: TaskState) ->
     for records, place in _batches(chunks, op.size):
         task.input_file = place.file
         try:
-            extra = [task.once_per_worker(setup, lambda: setup.load()())] if setup else []
+            extra = [task.set_up(setup)] if setup else []
             # The function may empty its list, and a failure has to show the batch as it was.
             returned = function(
                 records.copy() if op.format == "list" else as_table(records, op.format), *extra

@@ -57,6 +57,10 @@ class TaskState:
             return function.load()
         return self.once_per_worker(function, function.load)
 
+    def set_up(self, setup: Function) -> Any:
+        """What a step's `setup` returns. It runs once in each process."""
+        return self.once_per_worker(setup, lambda: setup.load()())
+
     def once_per_worker(self, key: Any, make: Callable[[], T]) -> T:
         """What `make` returns, kept for this stage's later tasks in this process."""
         with self._kept.setdefault((key, "lock"), threading.Lock()):
