@@ -1,6 +1,7 @@
 """Jobs that are submitted through Ray's Jobs API: the client's side, and the driver's process.
 
-The API lets a running job change nothing but its log, so the driver prints its records there, marked.
+The API lets a running job change nothing that it reports. So the driver keeps its record in a file among
+its node's logs, which the dashboard serves.
 """
 
 import io
@@ -8,13 +9,12 @@ import os
 import re
 import shlex
 import sys
-import time
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from threading import Lock, Timer
 from typing import Any
 
 import ray
@@ -30,9 +30,9 @@ from flowmr.jobs.submission import Submission
 from flowmr_ray.backend import RayBackend
 from flowmr_ray.dashboard import Dashboard
 
-_MARK = "\x1eflowmr-record "
-_RECORDS = re.compile(f"{_MARK}(.*)\n")
-_NOT_THE_JOBS = re.compile(rf"{_MARK}.*\n?|^Running entrypoint for job .*\n", re.MULTILINE)
+# The jobs of 0.1.0, which a cluster may still hold, have their records in their logs.
+_RECORD_IN_LOG = re.compile(b"\x1eflowmr-record (.*)\n?")
+_RAYS_OWN_LINE = re.compile(b"^Running entrypoint for job .*\n", re.MULTILINE)
 _SUBMISSION = "submission.pickle"
 
 # The first Python that has Ray: a cluster started from a virtual environment may not have it on PATH.
@@ -65,7 +65,10 @@ class RayJobs:
         request = {
             "submission_id": name,
             "entrypoint": _ENTRYPOINT.format(ours=shlex.quote(sys.executable)),
-            "metadata": {"flowmr": encode(submission.status)},
+            "metadata": {
+                "flowmr": encode(submission.status),
+                "flowmr_record": _record_name(submission.status.id),
+            },
             "runtime_env": {
                 "working_dir": f"gcs://{name}.zip",
                 "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(GRACE_SECONDS)},
@@ -79,7 +82,7 @@ class RayJobs:
         return self._status(self._about("GET", id))
 
     def log(self, id: str, start: int) -> tuple[bytes, int]:
-        printed = _NOT_THE_JOBS.sub("", self._about("GET", id, "/logs")["logs"]).encode(errors="replace")
+        printed = _own_text(self._log(self._about("GET", id)))
         return printed[start:], max(start, len(printed))
 
     def cancel(self, id: str) -> None:
@@ -102,13 +105,28 @@ class RayJobs:
             raise UnknownJob(f"The Ray cluster at {self._dashboard.url} has no job {id}.")
         return answer
 
+    def _log(self, job: dict[str, Any]) -> bytes:
+        return self._file(job, f"job-driver-{job['submission_id']}.log")
+
+    def _file(self, job: dict[str, Any], name: str) -> bytes:
+        """One of the logs of the driver's node. The Jobs API's own way fails on a byte that is not UTF-8."""
+        if not job["driver_node_id"]:
+            return b""
+        query = {"node_id": job["driver_node_id"], "filename": name, "lines": -1}
+        answer = self._dashboard.call("GET", "/api/v0/logs/file", params=query)
+        return answer.content if answer else b""
+
     def _status(self, job: dict[str, Any]) -> JobStatus:
         """Ray knows whether the driver lives. The driver's last record has the rest."""
         place = f"The Ray job {job['submission_id']}"
-        status, printed = decode(job["metadata"]["flowmr"], place), ""
-        with suppress(ClusterError):  # the log goes with its node
-            printed = self._about("GET", status.id, "/logs")["logs"]
-        for record in reversed(_RECORDS.findall(printed)):
+        status = decode(job["metadata"]["flowmr"], place)
+        records: list[bytes] = []
+        with suppress(ClusterError):  # the files go with their node
+            if name := job["metadata"].get("flowmr_record"):
+                records = [self._file(job, name)]
+            else:
+                records = _RECORD_IN_LOG.findall(self._log(job))
+        for record in reversed(records):
             with suppress(FlowError):
                 status = decode(record, place)
                 break
@@ -132,41 +150,33 @@ def _name(id: str) -> str:
     return f"flowmr-{id}"
 
 
+def _record_name(id: str) -> str:
+    return f"{_name(id)}.json"
+
+
+def _own_text(log: bytes) -> bytes:
+    return _RAYS_OWN_LINE.sub(b"", _RECORD_IN_LOG.sub(b"", log))
+
+
 def _death(job: dict[str, Any], status: JobStatus) -> str:
-    lines = _NOT_THE_JOBS.sub("", job["message"] or "").strip().splitlines() or [""]
+    lines = _own_text((job["message"] or "").encode(errors="replace")).decode().strip().splitlines() or [""]
     if (code := job["driver_exit_code"]) is None:
         return f"Its driver died, or could not be started. Ray says: {lines[0]}"
     how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
     return f"Its driver {how}. It is not started again." + ("" if status.started else f"\n{lines[-1]}")
 
 
-class _Printer:
-    """Prints records less often as the job gets older, since every status reads the whole log."""
-
-    def __init__(self) -> None:
-        self._log = os.dup(1)
-        self._began = time.monotonic()
-        self._lock = Lock()
-        self._waiting: JobStatus | None = None
-        self._timer: Timer | None = None
-
-    def __call__(self, status: JobStatus) -> None:
-        with self._lock:
-            self._waiting = status
-        if status.ended or not self._timer:
-            self._print()
-
-    def _print(self) -> None:
-        with self._lock:
-            status, self._waiting, self._timer = self._waiting, None, None
-            if status:
-                os.write(self._log, f"{_MARK}{encode(status)}\n".encode())
-                self._timer = Timer(0.5 + (time.monotonic() - self._began) / 100, self._print)
-                self._timer.daemon = True
-                self._timer.start()
+def _publish(logs: Path, status: JobStatus) -> None:
+    record = logs / _record_name(status.id)
+    draft = record.with_suffix(".new")
+    draft.write_text(encode(status))
+    draft.replace(record)
 
 
 def main() -> None:
     """The driver's process, in the folder where Ray has unpacked the job."""
     sys.path[0] = os.getcwd()
-    drive(Path(_SUBMISSION).read_bytes(), _Printer(), address=os.environ["RAY_ADDRESS"])
+    session = next(folder.parent for folder in Path.cwd().parents if folder.name == "runtime_resources")
+    drive(
+        Path(_SUBMISSION).read_bytes(), partial(_publish, session / "logs"), address=os.environ["RAY_ADDRESS"]
+    )

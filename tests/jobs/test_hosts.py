@@ -128,6 +128,25 @@ def test_a_plan_fails_on_its_record_and_leaves_no_credential(place, s3):
         assert secret.encode() not in stored
 
 
+@pytest.mark.parametrize("code", [0, 3])
+def test_the_status_does_not_depend_on_what_the_job_prints(place, code):
+    script = f"""
+        import flowmr, os, sys
+        os.write(1, b"caf\\xe9 au lait\\n")
+        flowmr.Pipeline.from_items("ab").write("out.txt")
+        os.write(2, b"\\xff and no line end")
+        sys.exit({code})
+    """
+    write_files(".", {"noisy.py": script})
+    job = submitted(place, "submit", "noisy.py")
+    status = job.wait(90)
+    assert (status.state, status.error) == (
+        ("failed", "The script exited with code 3.") if code else ("completed", None)
+    )
+    assert (len(status.stages), status.paths) == (1, [os.path.abspath("out.txt")])
+    assert " au lait\n" in job.logs() and " and no line end" in job.logs()
+
+
 def test_a_running_job_shows_its_progress_and_is_cancelled(place, s3):
     job, driver = slow_job(place, f"{s3.url}/out")
     status = job.status()
