@@ -4,6 +4,11 @@ Each task is one Dask task. It claims its order from the `hub` on the scheduler,
 the `agent` on its worker, which serves them to other workers. So the scheduler does no work per block.
 """
 
-from flowmr_dask.backend import DaskBackend
+from flowmr.core.errors import ClusterError
+from flowmr.core.versions import require_versions
+
+require_versions("dask", ClusterError)
+
+from flowmr_dask.backend import DaskBackend  # noqa: E402 - it uses names that older versions lack
 
 __all__ = ["DaskBackend"]

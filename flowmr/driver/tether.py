@@ -29,6 +29,10 @@ from {module} import main
 main(Channel(channel))
 """
 
+# A program may have restored the default for SIGPIPE. macOS has an option of the socket for this flag.
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+_SO_NOSIGPIPE_ON_MACOS = 0x1022
+
 _private_descriptors: set[int] = set()
 
 
@@ -39,11 +43,14 @@ class Channel:
         os.set_inheritable(descriptor, False)
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)
+        if sys.platform == "darwin":
+            with suppress(OSError):  # the other end has gone already
+                self._socket.setsockopt(socket.SOL_SOCKET, _SO_NOSIGPIPE_ON_MACOS, 1)
         self._reader = self._socket.makefile("rb")
         _private_descriptors.add(descriptor)
 
     def send(self, message: object) -> None:
-        self._socket.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL), socket.MSG_NOSIGNAL)
+        self._socket.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL), _NO_SIGPIPE)
 
     def receive(self) -> Any:
         """The next message, or `EOFError` once the other end has gone."""
