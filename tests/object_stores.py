@@ -1,10 +1,12 @@
 """Real object-store servers for tests. Use the fixtures `s3` and `azure`, or call `s3_server` yourself."""
 
 import base64
+import http.server
 import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
 import uuid
 from contextlib import contextmanager
@@ -27,6 +29,19 @@ class Bucket(NamedTuple):
         fs = fsspec.core.url_to_fs(self.url, **self.options)[0]
         fs.invalidate_cache()
         return fs
+
+    def put(self, objects, encoding=None):
+        """Stores each under exactly its name, which may end in a slash, as the store's own tools do."""
+        fs, root = self.fs, self.url.partition("://")[2]
+        for name, data in objects.items():
+            if "s3" in fs.protocol:
+                extra = {"ContentEncoding": encoding} if encoding else {}
+                fs.call_s3("put_object", Bucket=root, Key=name, Body=data, **extra)
+            else:
+                from azure.storage.blob import BlobClient, ContentSettings
+
+                with BlobClient.from_connection_string(self.options["connection_string"], root, name) as blob:
+                    blob.upload_blob(data, content_settings=ContentSettings(content_encoding=encoding))
 
     def names(self):
         root = self.url.partition("://")[2]
@@ -90,6 +105,17 @@ def azure_server():
     with _serving("azurite-blob", arguments, host, port, {"AZURITE_ACCOUNTS": f"flowmr:{key}"}):
         endpoint = f"BlobEndpoint=http://{host}:{port}/flowmr"
         yield {"connection_string": f"AccountName=flowmr;AccountKey={key};{endpoint};"}
+
+
+@contextmanager
+def web_server(handler):
+    """Serves on loopback, and gives its `host:port`."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -25,17 +25,16 @@ def pack(program: Program, data: Sequence[Path] = (), settings: Mapping[str, Any
             raise UsageError(f"A bundle holds no credentials, so no {name}. Set it where the job runs.")
         parse_setting(name, value, "-D")
         credentials.refuse_in_addresses([value])
-    credentials.refuse_in_params((settings or {}).get("params", {}))
+    credentials.refuse_in_named((settings or {}).get("params", {}))
     program.check()
     job = os.path.basename(program.path)
     files = _data(program, data) | _modules(program) | {job: File(program.content)}
     _require_small({name: len(file.data) for name, file in files.items()})
-    secrets = credentials.secrets_of(current_settings())
+    secrets = current_settings().secrets()
     for name, file in files.items():
         credentials.refuse_in_file(name, file.data, secrets)
-    archive = Contents(job, settings or {}, files).archive()
-    credentials.refuse_values("A value of -D", archive, secrets)
-    return Bundle(program.path, archive)
+    credentials.refuse_values("A value of -D", repr(settings).encode(), secrets)
+    return Bundle(program.path, Contents(job, settings or {}, files).archive())
 
 
 def with_data(program: Program, data: Sequence[Path] = ()) -> Program:

@@ -40,9 +40,9 @@ def submit(
         settings = current_settings()
     if cluster_of(settings):
         program = with_data(program, data or ())
-        credentials.refuse_in_addresses(arguments)
+        credentials.refuse_in_arguments(arguments)
         if not isinstance(program, Bundle):
-            credentials.refuse_in_file(program.path, program.content, credentials.secrets_of(settings))
+            credentials.refuse_in_file(program.path, program.content, settings.secrets())
     elif data:
         program = with_data(program, data)
     handle = submission.submit(job.name, partial(program.run, arguments), program.modules(), settings)

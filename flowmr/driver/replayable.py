@@ -3,33 +3,24 @@
 import linecache
 import os
 import pickle
-import re
 import shlex
-from collections.abc import Iterator, Mapping
 from types import FunctionType
 from typing import Any
 
 from flowmr.core import pickling
 from flowmr.core.capture import Function, snapshot
 from flowmr.core.outline import Outline, defined_by_value
+from flowmr.core.secrets import redact, secrets_in
 from flowmr.driver.config import is_pinned
 from flowmr.driver.failure_records import LARGEST_RECORD, FailureRecord, ReplayError, save
 from flowmr.driver.machine import default_state_dir
 from flowmr.driver.runs import TaskRun
-from flowmr.driver.settings import Settings
-from flowmr.io.addresses import redact, secrets_in
 from flowmr.plan import ops
 from flowmr.runtime.code import current_folder
 from flowmr.runtime.failures import describe_error
 from flowmr.runtime.hosting import import_path
 from flowmr.runtime.messages import Failure
 
-_SECRET_NAME = re.compile(
-    r"secret|passw|passphrase|credential|authoriz|connection.?string|(token|pwd|(api|access|account|private).?key)$",
-    re.IGNORECASE,
-)
-_STORAGE_SECRET_NAME = re.compile(rf"{_SECRET_NAME.pattern}|key|auth", re.IGNORECASE)
-_SHORTEST_SECRET = 6
 _TOO_LARGE = f"its arguments were spilled, cannot be pickled, or come to over {LARGEST_RECORD >> 20} MB"
 
 
@@ -60,7 +51,7 @@ def _record_of(task: TaskRun, failure: Failure, message: str) -> FailureRecord |
     if sum(map(len, filter(None, payloads))) + len(arguments) > LARGEST_RECORD:
         raise ReplayError(f"with what its function captured, it comes to over {LARGEST_RECORD >> 20} MB")
     settings = task.stage.settings
-    withheld = [name for name, value in settings.params.items() if any(_secrets({name: value}, _SECRET_NAME))]
+    withheld = [name for name, value in settings.params.items() if any(secrets_in(value, name))]
     params = {name: value for name, value in settings.params.items() if name not in withheld}
     outlines, sources = _describe_code([pickling.load_code(data) for data in (*payloads, arguments) if data])
     record = FailureRecord(
@@ -84,9 +75,7 @@ def _record_of(task: TaskRun, failure: Failure, message: str) -> FailureRecord |
     members = record.members().values()
     if sum(map(len, members)) > LARGEST_RECORD + (1 << 20):
         raise ReplayError(f"with params, it comes to over {LARGEST_RECORD >> 20} MB")
-    if any(
-        secret.encode(errors="surrogatepass") in data for secret in _credentials(settings) for data in members
-    ):
+    if any(secret in data for secret in settings.secrets() for data in members):
         raise ReplayError(
             "its function or record holds a credential from the settings, and none is ever stored"
         )
@@ -126,24 +115,3 @@ def _describe_code(values: list[Any]) -> tuple[dict[str, Any], dict[str, dict[st
             numbers = range(code.co_firstlineno, min(last, len(lines)) + 1)
             sources.setdefault(path, {}).update({str(number): lines[number - 1] for number in numbers})
     return outlines, sources
-
-
-def _credentials(settings: Settings) -> list[str]:
-    found = [
-        *_secrets({"token": settings.token, "address": settings.address}, _SECRET_NAME),
-        *_secrets(settings.params, _SECRET_NAME),
-        *_secrets(settings.storage_options, _STORAGE_SECRET_NAME),
-    ]
-    return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
-
-
-def _secrets(value: Any, secret_name: re.Pattern[str], named: bool = False) -> Iterator[str]:
-    """The texts in `value` that stand under a name such as `password`, and the passwords in its URLs."""
-    if isinstance(value, str):
-        yield from [value] if named else secrets_in(value) if "://" in value else ()
-    elif isinstance(value, Mapping):
-        for name, part in value.items():
-            yield from _secrets(part, secret_name, named or bool(secret_name.search(str(name))))
-    elif isinstance(value, list | tuple):
-        for part in value:
-            yield from _secrets(part, secret_name, named)

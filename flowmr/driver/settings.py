@@ -9,6 +9,7 @@ from typing import Any
 
 from flowmr.core.errors import SettingsError
 from flowmr.core.hints import suggest
+from flowmr.core.secrets import secrets_in_force
 from flowmr.driver.machine import default_state_dir, task_memory, usable_cores
 
 SECRET_SETTINGS = frozenset({"tls_ca", "tls_cert", "tls_key", "token", "storage_options"})
@@ -39,6 +40,11 @@ class Settings:
     token: str | None = field(default=None, repr=False)
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
+    def secrets(self, *storage_options: Mapping[str, Any]) -> set[bytes]:
+        """What nothing that is stored or sent may hold. Steps may have `storage_options` of their own."""
+        values = {"token": self.token, "address": self.address, "params": self.params}
+        return secrets_in_force(values, [self.storage_options, *storage_options])
+
 
 SETTING_NAMES = tuple(setting.name for setting in fields(Settings))
 
@@ -55,7 +61,7 @@ def parse_setting(name: str, value: Any, source: str) -> Any:
     except SettingsError as error:
         raise SettingsError(f"{source}: {error}") from None
     except (ValueError, TypeError, KeyError):
-        given = "" if name in SECRET_SETTINGS else f", not {value!r}"
+        given = "" if name in (*SECRET_SETTINGS, "params", "address") else f", not {value!r}"
         raise SettingsError(f"{source}: {name} must be {expected}{given}") from None
 
 

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from flowmr.core.errors import PlanError
+from flowmr.core.secrets import redact
 from flowmr.driver.config import current_settings
 from flowmr.dsl.base import label
-from flowmr.io.addresses import redact
 from flowmr.plan.ops import Transform
 from flowmr.runtime.cargo import Shipped, load_cargo
 from flowmr.runtime.child import Command

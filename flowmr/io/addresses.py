@@ -5,13 +5,9 @@ import re
 from typing import Any
 
 from flowmr.core.errors import PlanError
+from flowmr.core.secrets import redact
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
-_USER = re.compile(r"([A-Za-z][\w+.-]*)://([^/\s]*|[^/\s:@]*:(?!\d*/)[^\s@]*)@")
-# Except on the web, a ? with no = after it is a wildcard.
-_QUERY = re.compile(r"((?:(?<=http)|(?<=https))://[^\s?]*|://[^\s?]*(?=\?[^\s'\"]*=))\?([^\s'\"]+)")
-# In these, what stands before the @ is a container's name.
-_AZURE = ("abfs", "abfss", "az", "wasb", "wasbs")
 
 
 def is_url(address: str) -> bool:
@@ -43,27 +39,6 @@ def has_wildcard(path: str) -> bool:
     return not set(path).isdisjoint("*?[")
 
 
-def redact(text: str) -> str:
-    """`text` without the users, passwords and signed queries of its URLs.
-
-    >>> redact("no s3://me:secret@bucket/a.csv or https://host/b.csv?sig=secret")
-    'no s3://bucket/a.csv or https://host/b.csv'
-    """
-    text = _USER.sub(lambda url: url[0] if _names_container(url) else f"{url[1]}://", text)
-    return _QUERY.sub(r"\1", text)
-
-
-def secrets_in(url: str) -> list[str]:
-    """The parts of a URL that `redact` hides, which a storage library may quote by themselves."""
-    users = [found[2] for found in _USER.finditer(url) if not _names_container(found)]
-    queries = [pair for found in _QUERY.finditer(url) for pair in found[2].split("&")]
-    return users + [user.partition(":")[2] for user in users] + [pair.split("=", 1)[-1] for pair in queries]
-
-
 def shown(address: str) -> str:
     """An address for a message: a URL without credentials, or a path from the current folder if inside it."""
     return redact(address) if is_url(address) else address.removeprefix(os.getcwd() + os.sep)
-
-
-def _names_container(url: re.Match[str]) -> bool:
-    return url[1] in _AZURE and ":" not in url[2]

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from flowmr.core.errors import InputError, PlanError
 from flowmr.core.hints import suggest
-from flowmr.io.addresses import pin, redact, shown
+from flowmr.core.secrets import redact
+from flowmr.io.addresses import pin, shown
 from flowmr.io.compression import CODECS, suffixes
 from flowmr.io.file_sink import FileSink
 from flowmr.io.listing import InputFile

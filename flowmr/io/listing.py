@@ -2,9 +2,10 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import IO, Any
 
 from flowmr.core.errors import InputError
@@ -12,6 +13,7 @@ from flowmr.io.addresses import has_wildcard
 from flowmr.io.compression import decompressed, suffixes
 from flowmr.io.manifest import LISTED_PART, MARKER, REJECTED, read_manifest
 from flowmr.io.store import Entry, Store, store_for
+from flowmr.io.table_formats import tables_among, tables_around
 
 _USUAL_COMPRESSION_RATIO = 5
 
@@ -30,7 +32,7 @@ class InputFile:
 
     @property
     def compression(self) -> str:
-        return suffixes(self.name)[1]
+        return suffixes(self.name)[1] or ".gz" * self.entry.is_gzipped
 
     @property
     def weight(self) -> int:
@@ -84,27 +86,40 @@ class InputFile:
             raise InputError(f"{self.name} changed while the job ran. Run it again once the file is at rest.")
 
 
-def list_files(addresses: Iterable[str], storage_options: Mapping[str, Any]) -> list[InputFile]:
+Matcher = Callable[[Store, str], list[Entry]]
+"""Gives the files and folders that a path or a pattern names."""
+
+
+def _matches(store: Store, path: str) -> list[Entry]:
+    named = store.stat(path)
+    return [named] if named else list(store.glob(path)) if has_wildcard(path) else []
+
+
+def list_files(
+    addresses: Iterable[str], storage_options: Mapping[str, Any], matcher: Matcher = _matches
+) -> list[InputFile]:
     """The files at pinned addresses: in the order of the addresses, then of their names."""
     files = []
     for address in addresses:
         store, path = store_for(address, storage_options)
         with store.reading(path):
-            entries = sorted(_committed(store, path), key=lambda entry: entry.path.split("/"))
+            entries = sorted(_committed(store, path, matcher), key=lambda entry: entry.path.split("/"))
         files += [InputFile(store.name(entry.path), store, entry) for entry in entries]
     return files
 
 
-def _find(store: Store, path: str) -> dict[str, Entry]:
-    named = store.stat(path)
-    matches = [named] if named else list(store.glob(path)) if has_wildcard(path) else []
-    if not matches:
+def _find(store: Store, path: str, matcher: Matcher) -> dict[str, Entry]:
+    if not (matches := matcher(store, path)):
         raise InputError(f"No file or folder matches {store.name(path)}. {_advice(store, path)}")
+    skipped: list[str] = []
     found = {
         entry.path: entry
         for match in matches
-        for entry in (store.walk(match.path) if match.is_folder else [match])
+        for entry in (store.walk(match.path, skipped) if match.is_folder else [match])
     }
+    # A file that is named by itself is what the user wants, wherever it is.
+    if matches[0].is_folder or matches[0].path != path:
+        _refuse_tables(store, path, matches, [*skipped, *found])
     # An output that was given no records may have no parts.
     if not found and not any(store.stat(f"{match.path}/{MARKER}") for match in matches):
         raise InputError(
@@ -117,6 +132,18 @@ def _find(store: Store, path: str) -> dict[str, Entry]:
                 "to a file, or use Pipeline.from_items."
             )
     return found
+
+
+def _refuse_tables(store: Store, path: str, matches: list[Entry], listed: list[str]) -> None:
+    parents = {posixpath.dirname(match.path.rstrip("/")) for match in matches}
+    if type(store) is Store:  # a link may lead into a table
+        parents.update(map(posixpath.dirname, listed))
+    for table in chain(tables_among(listed), tables_around(store, parents)):
+        if not f"{path}/".startswith(f"{table.folder}/{table.log}/"):  # the log itself is plain files
+            raise InputError(
+                f"{table.describe(store)}, which flowmr cannot read: its files may hold rows that were "
+                "deleted or never committed. Export it as plain Parquet, or give a list of its live files."
+            )
 
 
 def _advice(store: Store, missing: str) -> str:
@@ -132,9 +159,9 @@ def _advice(store: Store, missing: str) -> str:
     return "Check the path."
 
 
-def _committed(store: Store, path: str) -> list[Entry]:
+def _committed(store: Store, path: str, matcher: Matcher) -> list[Entry]:
     """Leave out the parts that a `_SUCCESS` does not list: those of other attempts, and of other runs."""
-    found = _find(store, path)
+    found = _find(store, path, matcher)
     outputs = {_in_output(part)[0] for part in found if LISTED_PART.fullmatch(posixpath.basename(part))}
     if not outputs:
         return list(found.values())
@@ -148,7 +175,7 @@ def _committed(store: Store, path: str) -> list[Entry]:
         return not is_part or name in manifests.get(folder, ())
 
     # An overwrite may finish at any time. Between them, the two looks have seen all the listed parts.
-    kept = list(filter(counts, (found | _find(store, path)).values()))
+    kept = list(filter(counts, (found | _find(store, path, matcher)).values()))
     if not kept:
         raise InputError(
             f"{store.name(path)} matches only parts that no {MARKER} lists, from an unfinished job."

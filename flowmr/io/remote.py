@@ -3,17 +3,22 @@
 import errno
 import io
 import os
+import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, Any
 
 import fsspec
+from fsspec.utils import glob_translate
 
 from flowmr.core.errors import FlowError, TransientError
-from flowmr.io.addresses import is_url, redact, secrets_in
-from flowmr.io.compression import BlockStream
+from flowmr.core.secrets import redact, redact_storage_error
+from flowmr.core.versions import require_versions
+from flowmr.io import azure_blob, web
+from flowmr.io.addresses import is_url
 from flowmr.io.store import Entry, Store, hidden, wildcards_may_match
 
 _EXTRAS = {
@@ -29,8 +34,10 @@ _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_
 _PASSING_ERRNOS = {errno.EBUSY, errno.EAGAIN, errno.ECONNRESET, errno.ETIMEDOUT}
 # The clients of S3, Azure and HTTP share no base class for a broken connection.
 _PASSING_NAMES = re.compile("Connect|Timeout|ServiceRequest|ServiceResponse|Payload|IncompleteRead|Streaming")
-_PUBLIC_OPTIONS = re.compile("endpoint|region|account_name|host|project")
 _READ_AHEAD = 4 << 20
+_REQUESTS_AT_ONCE = 16
+# Hadoop's clients for S3 leave an empty object of this name beside each folder.
+_FOLDER_MARK = "_$folder$"
 
 
 class RemoteStore(Store):
@@ -38,17 +45,20 @@ class RemoteStore(Store):
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._given = redact(url)
-        self._secrets = sorted({*secrets_in(url), *_secret_values(options)} - {""}, key=len, reverse=True)
         self._url, self._options = _azure_spelling(url), dict(options)
         self.scheme = re.split("::|://", self._url)[0]
         self.is_object_store = self.scheme in _EXTRAS
         # Many web servers ignore requests for a range.
         self.can_seek = self.scheme not in ("http", "https")
-        if _EXTRAS.get(self.scheme) == "azure" and "sig=" in self._url.partition("?")[2]:
+        self._is_azure = _EXTRAS.get(self.scheme) == "azure"
+        self._url, self._options = web.as_given(self._url, self._options)
+        if self._is_azure and "sig=" in self._url.partition("?")[2]:
             self._url, _, self._options["sas_token"] = self._url.partition("?")
         with self._translating(FlowError, f"Cannot use {self._given}"):
-            if self.is_object_store and secrets_in(self._url):
+            if self.is_object_store and redact(self._url) != self._url:
                 raise ValueError("credentials go in storage_options, not in the URL")
+            if self.is_object_store:
+                require_versions(_EXTRAS[self.scheme], FlowError)
             self.root: str = fsspec.core.url_to_fs(self._url, **self._options)[1]
 
     @cached_property
@@ -76,38 +86,91 @@ class RemoteStore(Store):
 
     def stat(self, path: str) -> Entry | None:
         try:
-            return _entry(path.rstrip("/") if self.can_seek else path, self._fresh().info(path))
+            entry = _entry(path.rstrip("/") if self.can_seek else path, self._fresh().info(path))
         except FileNotFoundError as error:
             if error.__cause__ and not self.can_seek and getattr(error.__cause__, "status", 0) != 404:
                 raise error.__cause__ from None  # fsspec calls any failure of HTTP a missing file
             return None
+        # An object and a folder may share a name. The folder is meant if the object is only its marker.
+        may_be_folder = entry.size == 0 or (path == self.root and self._url.endswith("/"))
+        if self.is_object_store and not entry.is_folder and may_be_folder and self._under(entry.path):
+            return Entry(entry.path, is_folder=True)
+        return entry
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
+    def children(self, folder: str) -> list[Entry]:
+        return self._under(folder, recursive=False)
+
+    def folders_among(self, paths: Sequence[str]) -> list[str]:
+        def is_folder(path: str) -> bool:
+            try:
+                return bool((entry := self.stat(path)) and entry.is_folder)
+            except Exception as error:
+                if _may_pass(error):
+                    raise
+                return False  # credentials may be good for only one prefix
+
+        if not self.is_object_store:
+            return list(filter(is_folder, paths)) if self.can_seek else []
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return [path for path, found in zip(paths, pool.map(is_folder, paths), strict=True) if found]
+
+    def walk(self, folder: str, skipped: list[str] | None = None) -> Iterator[Entry]:
         for name, entry in self.everything(folder).items():
             if not any(map(hidden, name.split("/"))):
                 yield entry
+            elif skipped is not None:
+                skipped.append(entry.path)
 
     def everything(self, folder: str) -> dict[str, Entry]:
         """All files under `folder`, by their paths within it."""
-        found = self._fresh().find(folder, detail=True)
-        prefix = folder.rstrip("/") + "/" if folder else ""
-        return {
-            path.removeprefix(prefix): _entry(path, info)
-            for path, info in found.items()
-            if path.startswith(prefix) and info["type"] != "directory" and not path.endswith("/")
-        }
+        prefix = posixpath.join(folder, "")
+        return {each.path.removeprefix(prefix): each for each in self._under(folder) if not each.is_folder}
 
     def glob(self, pattern: str) -> Iterator[Entry]:
-        if self.can_seek or "?" not in pattern:
-            for path, info in self._fresh().glob(pattern, detail=True).items():
-                if wildcards_may_match(pattern, path):
-                    yield _entry(path.rstrip("/"), info)
+        if not self.can_seek and "?" in pattern:
+            return
+        if self._is_azure:
+            start, matches = re.split(r"[*?[]", pattern)[0], re.compile(glob_translate(pattern)).match
+            found = [each for each in _entries(azure_blob.listing(self.fs, start)) if matches(each.path)]
+        else:
+            details = self._fresh().glob(pattern, detail=True)
+            # In these details an empty object hides the folder of its name.
+            found = [
+                (self.stat(each.path) or each) if each.size == 0 and not each.is_folder else each
+                for each in _entries(details, with_parents=False)
+            ]
+        yield from (entry for entry in found if wildcards_may_match(pattern, entry.path))
+
+    def _under(self, folder: str, *, recursive: bool = True) -> list[Entry]:
+        prefix = posixpath.join(folder, "")
+        if self._is_azure:
+            details = azure_blob.listing(self.fs, prefix, recursive=recursive)
+        elif recursive:
+            details = self._fresh().find(folder, detail=True)
+        else:
+            listed = self._fresh().ls(folder, detail=True)
+            details = {info["name"] + "/" * (info["type"] == "directory"): info for info in listed}
+        return [entry for entry in _entries(details) if entry.path.startswith(prefix)]
 
     def open(self, path: str) -> IO[bytes]:
+        if self._is_azure:
+            return io.BufferedReader(azure_blob.StoredBytes(self.fs, path, block_size=_READ_AHEAD))
         if self.can_seek:
             return io.BufferedReader(self.fs.open(path, "rb", block_size=_READ_AHEAD))
-        stream = self.fs.open(path, "rb", block_size=0)
-        return io.BufferedReader(BlockStream(lambda: stream.read(1 << 20)))
+        return web.download(self.fs, path)
+
+    def put(self, path: str, data: bytes, **conditions: Any) -> None:
+        if self._is_azure:
+            azure_blob.put(self.fs, path, data, **conditions)
+        else:
+            self.fs.pipe_file(path, data, **conditions)
+
+    def copy(self, source: str, target: str) -> None:
+        """Within an object store, which shows the copy whole or not at all."""
+        if self._is_azure:
+            azure_blob.copy(self.fs, source, target)
+        else:
+            self.fs.cp_file(source, target)
 
     def create(self, path: str) -> IO[bytes]:
         file: IO[bytes] = self.fs.open(path, "wb")
@@ -128,10 +191,8 @@ class RemoteStore(Store):
         except FlowError:
             raise
         except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
-            for secret in self._secrets:
-                reason = reason.replace(secret, "***") if len(secret) > 3 else reason
-            reason = redact(reason).strip().partition("\n")[0].rstrip(".")
+            reason = redact_storage_error(f"{type(error).__name__}: {error}", self._url, self._options)
+            reason = reason.strip().partition("\n")[0].rstrip(".")
             if isinstance(error, ImportError) and self.is_object_store:
                 reason = f"install flowmr with its extra, flowmr[{_EXTRAS[self.scheme]}]"
             elif re.search("Permission|Credential|Auth", reason):
@@ -146,16 +207,22 @@ def _azure_spelling(url: str) -> str:
 
 def _entry(path: str, info: Mapping[str, Any]) -> Entry:
     version = next((str(info[field]).strip('"') for field in _VERSION_FIELDS if info.get(field)), None)
-    return Entry(path, info["type"] == "directory", info.get("size"), version)
+    encoding = getattr(info.get("content_settings"), "content_encoding", None)
+    return Entry(path, info["type"] == "directory", info.get("size"), version, encoding == "gzip")
 
 
-def _secret_values(options: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _secret_values(value)
-        elif isinstance(value, str) and not _PUBLIC_OPTIONS.search(name):
-            yield value
-            yield from re.findall(r"(?i)(?:key|sig|signature)=([^;&]+)", value)
+def _entries(details: Mapping[str, Mapping[str, Any]], *, with_parents: bool = True) -> list[Entry]:
+    """The files and folders of a listing. Objects that only mark a folder become that folder."""
+    files, folders = [], set()
+    for path, info in details.items():
+        if info["type"] == "directory" or path.endswith("/"):
+            folders.add(path.rstrip("/"))
+        elif not (path.endswith(_FOLDER_MARK) and not info.get("size")):
+            files.append(_entry(path, info))
+        while with_parents and (path := path.rstrip("/").rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    files = [file for file in files if file.size != 0 or file.path not in folders]
+    return files + [Entry(folder, is_folder=True) for folder in sorted(folders)]
 
 
 def _may_pass(error: BaseException | None) -> bool:

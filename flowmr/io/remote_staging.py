@@ -48,7 +48,7 @@ class _RemoteStaging(Staging):
         self._is_open = True
         if not self.store.is_object_store:
             self.store.fs.makedirs(self._folder, exist_ok=True)
-        self.store.fs.pipe_file(probe := self.new_path("part-00000", ""), b"")
+        self.store.put(probe := self.new_path("part-00000", ""), b"")
         self._remove([probe])
 
     def _staged(self) -> list[Entry]:
@@ -101,7 +101,7 @@ class RemoteFolder(_RemoteStaging):
         self._check_unchanged()
         self._may_be_published = True
         try:
-            self.store.fs.pipe_file(self._deciding, self._manifest(), **self._if_unchanged())
+            self.store.put(self._deciding, self._manifest(), **self._if_unchanged())
         except Exception:
             if not self._has_won():  # the reply may have been lost, not the request
                 self._check_unchanged()
@@ -164,7 +164,7 @@ class RemoteFile(_RemoteStaging):
         before = self._staged()
         self._check_unchanged()
         if self.store.is_object_store:
-            self.store.fs.cp_file(self._part.path, self.target)
+            self.store.copy(self._part.path, self.target)
         else:
             self.store.fs.mv(self._part.path, self.target)
         if (copy := self.store.stat(self.target)) is None or copy.size != self._part.size:

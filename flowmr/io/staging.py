@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from flowmr.core.errors import OutputError
 from flowmr.io.manifest import MARKER, REJECTED
 from flowmr.io.store import Store
+from flowmr.io.table_formats import Table, tables_among, tables_around
 from flowmr.io.writer import Part
 
 _PART = (
@@ -57,6 +58,8 @@ class Staging:
 
     def _check_replaceable(self, is_folder: bool, overwrite: bool, inputs: Iterable[str]) -> None:
         """For a target that exists. `inputs` are spelled as `name` is."""
+        folder = self.target if is_folder else os.path.dirname(self.target)
+        self._refuse_tables(tables_around(self.store, [folder]))
         if any(path == self.name or path.startswith(self.name + "/") for path in inputs):
             raise OutputError(f"{self.name} is, or holds, an input of this job. Write somewhere else.")
         if not overwrite:
@@ -69,9 +72,16 @@ class Staging:
 
     def _check_only_output(self, names: Iterable[str]) -> None:
         if foreign := sorted(name for name in names if not _OUTPUT_FILE.fullmatch(name)):
+            self._refuse_tables(tables_among(f"{self.target}/{name}" for name in foreign))
             raise OutputError(
                 f"{self.name} holds {foreign[0]}, which is not part of an earlier output, so it is not "
                 "replaced. Move that away, or write somewhere else."
+            )
+
+    def _refuse_tables(self, tables: Iterable[Table]) -> None:
+        for table in tables:
+            raise OutputError(
+                f"{table.describe(self.store)}, and flowmr replaces no part of one. Write somewhere else."
             )
 
     def _lost(self) -> OutputError:

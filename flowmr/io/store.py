@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
@@ -20,6 +20,8 @@ class Entry(NamedTuple):
     is_folder: bool
     size: int | None = 0
     version: Any = None
+    is_gzipped: bool = False
+    """The store says so, whatever the name is."""
 
 
 def hidden(name: str) -> bool:
@@ -43,18 +45,29 @@ class Store:
         size = found.st_size if stat.S_ISREG(found.st_mode) else None
         return Entry(path, stat.S_ISDIR(found.st_mode), size, found.st_mtime_ns)
 
-    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
-        """The files under `folder`, but for hidden ones."""
+    def children(self, folder: str) -> list[Entry]:
+        """What is directly in `folder`, hidden or not."""
+        return list(filter(None, (self.stat(os.path.join(folder, name)) for name in os.listdir(folder))))
+
+    def folders_among(self, paths: Sequence[str]) -> list[str]:
+        """Those that are folders, as far as this user may know."""
+        return list(filter(os.path.isdir, paths))
+
+    def walk(self, folder: str, skipped: list[str] | None = None) -> Iterator[Entry]:
+        """The files under `folder`, but for hidden ones. The hidden paths are added to `skipped`."""
+        return self._walk(folder, [] if skipped is None else skipped, ())
+
+    def _walk(self, folder: str, skipped: list[str], above: tuple[str, ...]) -> Iterator[Entry]:
         if (real := os.path.realpath(folder)) in above:
             return
         for name in os.listdir(folder):
-            if hidden(name):
-                continue
             path = os.path.join(folder, name)
-            if (entry := self.stat(path)) is None:
+            if hidden(name):
+                skipped.append(path)
+            elif (entry := self.stat(path)) is None:
                 raise InputError(f"{path} is a link to nothing, or has just been removed.")
-            if entry.is_folder:
-                yield from self.walk(path, (*above, real))
+            elif entry.is_folder:
+                yield from self._walk(path, skipped, (*above, real))
             else:
                 yield entry
 

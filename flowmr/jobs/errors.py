@@ -7,12 +7,7 @@ import traceback
 
 from flowmr.core.errors import FlowError, PlanError, SettingsError
 from flowmr.core.own_code import PACKAGE_FOLDER
-from flowmr.io.addresses import redact
-
-# A traceback quotes lines of the script, and a record or a log keeps it.
-_QUOTED_SECRET = re.compile(
-    r"""(?i)((?:secret|token|password|key|connection_string)["']?\s*[:=]\s*)(["']).*?\2"""
-)
+from flowmr.core.secrets import redact, redact_code
 
 
 class UsageError(FlowError):
@@ -52,16 +47,12 @@ def describe_failure(error: BaseException) -> str:
     if isinstance(error, FlowError):
         site = theirs[-1:] if isinstance(error, PlanError | SettingsError) else []
         lines = [f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
-        lines[0] = re.sub(r", line \d+, in .*", lambda frame: _without_secrets(frame[0]), lines[0])
+        lines[0] = re.sub(r", line \d+, in .*", lambda frame: redact_code(frame[0]), lines[0])
         return redact("\n".join(lines + [f"  at {at.filename}, line {at.lineno}" for at in site]))
     # With none of the user's code in it, it is a fault of flowmr's, and all the frames are worth having.
     if theirs or isinstance(error, SyntaxError | OSError):
         _trim(report)
-    return redact(_without_secrets("".join(report.format()).rstrip()))
-
-
-def _without_secrets(source: str) -> str:
-    return _QUOTED_SECRET.sub(r"\1\2***\2", source)
+    return redact_code("".join(report.format()).rstrip())
 
 
 def _their_frames(report: traceback.TracebackException) -> list[traceback.FrameSummary]:

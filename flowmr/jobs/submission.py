@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from flowmr.core.capture import Function, ModuleNotingPickler, snapshot
+from flowmr.core.secrets import redact
 from flowmr.driver.config import current_settings
 from flowmr.driver.settings import SECRET_SETTINGS, SETTING_NAMES, Settings
 from flowmr.driver.shipping import carrying, gather_code
-from flowmr.io.addresses import redact
 from flowmr.io.file_sink import FileSink
 from flowmr.io.items import Items
 from flowmr.io.sink import Sink
@@ -66,8 +66,8 @@ def submit(
         new_id(), redact(name), settings.backend, settings.address and redact(settings.address)
     )
     if settings.address:
-        credentials.refuse_in_params(settings.params)
-        secrets = credentials.secrets_of(settings, pickler.storage_options)
+        credentials.refuse_in_named(settings.params)
+        secrets = settings.secrets(*pickler.storage_options)
         credentials.refuse_values("The job", pickled.getvalue(), secrets)
         for module in pickle.loads(code).modules.values():
             credentials.refuse_in_file(module.path or "", module.source, secrets)
@@ -95,7 +95,7 @@ class _JobPickler(ModuleNotingPickler):
         if isinstance(value, Function | Source):
             self.modules.update(getattr(value, "modules", ()))
         if self._for_cluster and hasattr(type(value), "named_values"):
-            credentials.refuse_by_name(value.named_values())
+            credentials.refuse_in_named(value.named_values())
         if not isinstance(value, Source | Sink):
             return super().reducer_override(value)
         changes: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from flowmr.core.errors import OutputError
-from flowmr.io.addresses import redact
+from flowmr.core.secrets import redact
 from flowmr.report.drawing import Card, Row, draw
 from flowmr.report.figures import counted, duration
 from flowmr.report.rendering import render

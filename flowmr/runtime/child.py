@@ -19,7 +19,8 @@ from typing import NamedTuple
 
 from flowmr.core.chunks import Place
 from flowmr.core.errors import RecordError, TransientError
-from flowmr.io.addresses import redact, shown
+from flowmr.core.secrets import redact
+from flowmr.io.addresses import shown
 from flowmr.plan.ops import Label, Op
 from flowmr.runtime.child_stderr import Stderr
 from flowmr.runtime.failures import blame

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from flowmr.core.errors import FlowError
 from flowmr.core.hints import suggest
-from flowmr.io.addresses import redact
+from flowmr.core.secrets import redact
 
 USAGE = """\
 Usage: flowmr streaming -input PATH... -output FOLDER [OPTION...]

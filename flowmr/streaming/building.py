@@ -9,12 +9,13 @@ from typing import Any, TypedDict, Unpack
 from flowmr.core.chunks import Chunk
 from flowmr.core.errors import PlanError
 from flowmr.core.hints import suggest
+from flowmr.core.secrets import redact
 from flowmr.driver.config import current_settings
 from flowmr.driver.settings import parse_setting
 from flowmr.dsl.base import label
 from flowmr.dsl.job import Job
 from flowmr.dsl.pipeline import Pipeline
-from flowmr.io.addresses import pin, redact
+from flowmr.io.addresses import pin
 from flowmr.io.file_sink import FileSink
 from flowmr.plan import ops
 from flowmr.plan.nodes import Node
@@ -23,7 +24,7 @@ from flowmr.runtime.piping import encoded
 from flowmr.runtime.task import TaskState
 from flowmr.streaming.design import Design
 from flowmr.streaming.layout import Cut
-from flowmr.streaming.paths import Nesting, comma_list, expand, plain
+from flowmr.streaming.paths import Nesting, alternatives_of, comma_list, plain
 from flowmr.streaming.programs import Program, Programs, known_class
 from flowmr.streaming.properties import Properties
 from flowmr.streaming.source import Feeding, Splitting, TextInput
@@ -94,7 +95,7 @@ def build_job(
     site: str = "",
 ) -> Job:
     kind = known_class("input format", input_format, _INPUT_FORMATS)
-    addresses = [_alternatives(path) for paths in listed(input) for path in _paths_in(paths)]
+    addresses = [alternatives_of(path) for paths in listed(input) for path in _paths_in(paths)]
     if not addresses:
         raise PlanError("A streaming job needs at least one input.")
     target = pin(plain(os.fspath(output)))
@@ -161,10 +162,6 @@ def _design(options: Options, places: Mapping[str, str], site: str) -> tuple[Des
 
 def _paths_in(paths: str) -> list[str]:
     return [paths] if os.path.exists(paths) else comma_list(paths)
-
-
-def _alternatives(path: str) -> list[str]:
-    return [pin(path)] if os.path.exists(path) else [pin(plain(choice)) for choice in expand(path)]
 
 
 def _feeding(kind: str, design: Design, given: Properties) -> tuple[Feeding, Cut | None]:

@@ -4,11 +4,12 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from flowmr.core.errors import FlowError, InputError, OutputError, PlanError, SettingsError
+from flowmr.core.secrets import redact
 from flowmr.driver.actions import scan_sources
 from flowmr.driver.config import current_settings, set_flags
 from flowmr.driver.settings import SECRET_SETTINGS, SETTING_NAMES
 from flowmr.dsl.job import Job
-from flowmr.io.addresses import pin, redact, shown
+from flowmr.io.addresses import pin, shown
 from flowmr.io.store import store_for
 from flowmr.jobs.host import cluster_of
 from flowmr.runtime.cargo import MissingFile

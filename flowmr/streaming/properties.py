@@ -8,6 +8,7 @@ from string import Template
 from typing import Any
 
 from flowmr.core.errors import PlanError
+from flowmr.core.secrets import is_secret_name, secrets_in
 
 _NEW_NAMES = {
     f"mapred.{old}": f"mapreduce.{new}"
@@ -69,7 +70,6 @@ _UNSUPPORTED = (
     "stream.recordreader.class",
     "aggregate.max.num.unique.values",
 )
-_SECRET = re.compile(r"(?i)secret|passw|token|credential|(api|access|account|private)[._-]?key|[._]sas[._]")
 
 
 def unsupported(what: str, advice: str = "") -> PlanError:
@@ -84,7 +84,7 @@ class Properties:
             _NEW_NAMES.get(name, name): str(value).lower() if isinstance(value, bool) else str(value)
             for name, value in values.items()
             # Only Hadoop's own storage clients would use these, so they need go nowhere.
-            if not (name.startswith("fs.") and _SECRET.search(name))
+            if not (name.startswith("fs.") and is_secret_name(name, in_storage=True))
         }
 
     def __or__(self, values: Mapping[str, Any]) -> "Properties":
@@ -155,7 +155,7 @@ class Properties:
 
     def listing(self) -> Iterator[str]:
         for name, value in sorted(self._values.items()):
-            yield f"{name}={'***' if name.endswith('.env') or _SECRET.search(name) else value}"
+            yield f"{name}={'***' if name.endswith('.env') or any(secrets_in(value, name)) else value}"
 
 
 def read_configuration(contents: bytes, name: str) -> dict[str, str]:

@@ -2,6 +2,15 @@ from pathlib import Path
 
 import pytest
 
+import flowmr
+
+
+@pytest.fixture(params=["s3", "azure"])
+def bucket(request, inline):
+    made = request.getfixturevalue(request.param)
+    with flowmr.configure(storage_options=made.options):
+        yield made
+
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):

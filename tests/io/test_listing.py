@@ -7,7 +7,7 @@ import pytest
 import flowmr
 from flowmr import Pipeline
 from flowmr.core.errors import InputError, PlanError
-from flowmr.io.addresses import secrets_in
+from flowmr.core.secrets import secrets_in
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -107,9 +107,9 @@ def test_a_file_that_a_worker_cannot_see_is_explained(save):
 
 
 def test_a_bare_token_in_a_web_address_is_hidden_but_a_wildcard_is_not():
-    url = "https://example.com/a.csv?t0ken"
+    url = "https://example.com/a.csv?t0ken-of-mine"
     assert "t0ken" not in Pipeline.read(url).explain()
-    assert (secrets_in(url), secrets_in("s3://bucket/a?.csv")) == (["t0ken"], [])
+    assert list(secrets_in([url, "s3://bucket/a?.csv"])) == ["t0ken-of-mine"]
 
 
 @pytest.mark.parametrize(

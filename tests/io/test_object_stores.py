@@ -3,7 +3,6 @@ import gzip
 import http.server
 import json
 import os
-import threading
 import traceback
 import zipfile
 
@@ -15,14 +14,7 @@ from flowmr.core.errors import InputError, OutputError
 from flowmr.io.formats import open_sink
 from flowmr.io.remote_staging import RemoteFolder
 from flowmr.io.sink import Attempt, Writing
-from object_stores import SECRET
-
-
-@pytest.fixture(params=["s3", "azure"])
-def bucket(request, inline):
-    made = request.getfixturevalue(request.param)
-    with flowmr.configure(storage_options=made.options):
-        yield made
+from object_stores import SECRET, web_server
 
 
 def lines_of(source):
@@ -191,12 +183,8 @@ def web():
         def log_message(self, *arguments):
             pass
 
-    with http.server.ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(Handler, directory=os.getcwd())
-    ) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with web_server(functools.partial(Handler, directory=os.getcwd())) as address:
+        yield address
 
 
 def test_http_is_read_without_showing_its_signature(inline, save, web):

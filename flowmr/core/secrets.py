@@ -1,0 +1,180 @@
+"""What counts as a secret, and how one is kept out of text.
+
+Bundles, submitted jobs, failure records and messages all go by this file.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+_PASSWORD = r"secret(?!ar|io)|passw|pass.?phrase|pwd$|(db|pg|sql|redis|smtp|ftp|user|admin).?pass$"
+_NAME = (
+    rf"(?i){_PASSWORD}|credential|authoriz|connection.?string|[._]sas[._]|(^|[\W_])(auth|bearer|jwt)$"
+    r"|(api|access|account|private|signing|encryption|license|subscription|ssh|azure.storage).?key(?!word)"
+    r"|token($|\.|_?\d)|(session|sas|auth|access|api|github|refresh|bearer).?token(?!i[sz])"
+)
+_TOKEN_OF_TEXT = r"(?i)(bos|eos|pad|unk|sep|cls|mask|stop).token"
+# Among the options of a store or a URL, a key is never a column to sort by.
+_NAME_IN_STORAGE = r"(?i)key|auth|token|^sig(nature)?$"
+_PUBLIC_OPTION = "endpoint|region|account_name|host|project"
+_WAYS_TO_SIGN_IN = {"anon", "browser", "cache", "cloud", "google_default"}  # what gcsfs takes as a token
+_VARIABLES = (
+    "RAY_AUTH_TOKEN",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AZURE_CLIENT_SECRET",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+    "AZURE_STORAGE_CLIENT_SECRET",
+    "AZURE_STORAGE_CONNECTION_STRING",
+    "AZURE_STORAGE_KEY",
+    "AZURE_STORAGE_SAS_TOKEN",
+)
+_SHORTEST_TO_SEARCH = 6
+"""A shorter value could be anywhere by chance."""
+_SHORTEST_UNNAMED = 8
+"""A shorter user or query value, as in `git@` or `?page=2`, is a secret only if its name says so."""
+_SHORTEST_VARIABLE = 20
+"""A shorter value is a stand-in for tests, such as "minioadmin"."""
+
+_USER = re.compile(r"([A-Za-z][\w+.-]*)://([^/\s]*|[^/\s:@]*:(?!\d*/)[^\s@]*)@")
+# Except on the web, a ? with no = after it is a wildcard.
+_QUERY = re.compile(r"((?:(?<=http)|(?<=https))://[^\s?]*|://[^\s?]*(?=\?[^\s'\"]*=))\?([^\s'\"]+)")
+# In these, what stands before the @ is a container's name.
+_AZURE = ("abfs", "abfss", "az", "wasb", "wasbs")
+_ASSIGNED = r"(?<![\w.-])([\w.-]+)=([^;&,\s]+)"
+_QUOTED = r"""(?<![\w.-])([\w.-]+)(["']?\]?\s*[:=]\s*[bfr]?)(["'])(.*?)\3"""
+_PRIVATE_KEY = rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)+[A-Za-z0-9+/]{16}"
+# Code may build a URL from a template, which holds no password.
+_PASSWORD_IN_CODE = rb"""://[^\s/:@'"{%$<]*:(?!\d+/)[^\s@'"{%$<]+@"""
+
+
+def is_secret_name(name: object, *, in_storage: bool = False) -> bool:
+    """
+    >>> [is_secret_name(name) for name in ("dbPassword", "HF_TOKEN", "sort_key", "max_tokens")]
+    [True, True, False, False]
+    """
+    name = str(name)
+    if in_storage and re.search(_NAME_IN_STORAGE, name):
+        return True
+    return bool(re.search(_NAME, name)) and not re.fullmatch(_TOKEN_OF_TEXT, name)
+
+
+def secrets_in(value: object, name: object = "", *, in_storage: bool = False) -> Iterator[str]:
+    """The secrets in a param, a variable or an option, at any depth. Its `name` may make it one.
+
+    >>> list(secrets_in({"db": {"password": "hunter2", "key": "id"}, "site": "https://host/?page=2"}))
+    ['hunter2']
+    """
+    is_named = is_secret_name(name, in_storage=in_storage)
+    if isinstance(value, Mapping):
+        for key, part in value.items():
+            yield from secrets_in(part, name if is_named else key, in_storage=in_storage)
+    elif isinstance(value, list | tuple | set | frozenset):
+        for part in value:
+            if is_named or not isinstance(part, int | float):
+                yield from secrets_in(part, name, in_storage=in_storage)
+    elif isinstance(value, str | bytes):
+        text = value if isinstance(value, str) else value.decode(errors="surrogateescape")
+        if is_named and text and not (in_storage and text in _WAYS_TO_SIGN_IN):
+            yield text
+        yield from _secrets_in_text(text)
+    # A small number under the name "password" is more likely that word's count.
+    elif type(value) is int and value > 99_999 and re.search(rf"(?i)({_PASSWORD})(ord|d)?$", str(name)):
+        yield str(value)
+
+
+def secrets_in_force(values: Mapping[str, Any], storage_options: Iterable[Mapping[str, Any]]) -> set[bytes]:
+    """What to search for in anything that is stored or sent: the secrets of these and of the environment."""
+    variables = {name: os.environ.get(name, "") for name in _VARIABLES}
+    found = [
+        *secrets_in({name: value for name, value in variables.items() if len(value) >= _SHORTEST_VARIABLE}),
+        *secrets_in(values),
+        *secrets_in(list(storage_options), in_storage=True),
+    ]
+    return {each.encode(errors="surrogatepass") for each in found if len(each) >= _SHORTEST_TO_SEARCH}
+
+
+def has_private_key(data: bytes) -> bool:
+    return re.search(_PRIVATE_KEY, data) is not None
+
+
+def has_url_with_password(code: bytes) -> bool:
+    return re.search(_PASSWORD_IN_CODE, code) is not None
+
+
+def redact(text: str) -> str:
+    """`text` without the users, passwords and signed queries of its URLs.
+
+    >>> redact("no s3://me:secret@bucket/a.csv or https://host/b.csv?sig=secret")
+    'no s3://bucket/a.csv or https://host/b.csv'
+    """
+    text = _USER.sub(lambda url: url[0] if _names_container(url) else f"{url[1]}://", text)
+    return _QUERY.sub(r"\1", text)
+
+
+def redact_code(source: str) -> str:
+    """Lines of a program, as a traceback quotes them, without what they spell out under a secret's name.
+
+    >>> redact_code("connect(host='db', passphrase='hunter2')")
+    "connect(host='db', passphrase='***')"
+    """
+
+    def hide(found: re.Match[str]) -> str:
+        name, sign, quote, text = found.groups()
+        is_secret = is_secret_name(name) or name.lower().endswith(("key", "token"))
+        return f"{name}{sign}{quote}{'***' if is_secret else redact_code(text)}{quote}"
+
+    return redact(re.sub(_QUOTED, hide, source))
+
+
+def redact_storage_error(text: str, url: str, options: Mapping[str, Any]) -> str:
+    """A storage library may quote any part of what it was given, so only what is surely public stays."""
+    private = {*_url_parts(url), *secrets_in(options, in_storage=True), *_private_options(options)}
+    for value in sorted(private, key=len, reverse=True):
+        text = text.replace(value, "***") if len(value) > 3 else text
+    return redact(text)
+
+
+def _secrets_in_text(text: str) -> Iterator[str]:
+    """Those that show by their form: in a URL, in a connection string, or as a private key."""
+    if "://" in text:
+        for user in _users(text):
+            if ":" in user or len(user) >= _SHORTEST_UNNAMED:
+                yield from filter(None, [user, user.partition(":")[2]])
+        for name, value in _query_pairs(text):
+            if len(value) >= _SHORTEST_UNNAMED or (value and is_secret_name(name, in_storage=True)):
+                yield value
+    if "=" in text:
+        pairs = re.findall(_ASSIGNED, text)
+        yield from (value for name, value in pairs if name == "sig" or is_secret_name(name))
+    if "PRIVATE KEY" in text and has_private_key(text.encode(errors="replace")):
+        yield text
+
+
+def _url_parts(url: str) -> list[str]:
+    """All that `redact` hides."""
+    users = _users(url)
+    return users + [user.partition(":")[2] for user in users] + [value for _, value in _query_pairs(url)]
+
+
+def _users(text: str) -> list[str]:
+    return [found[2] for found in _USER.finditer(text) if not _names_container(found)]
+
+
+def _query_pairs(text: str) -> list[tuple[str, str]]:
+    pairs = (pair.split("=", 1) for found in _QUERY.finditer(text) for pair in found[2].split("&"))
+    return [(pair[0], pair[-1]) for pair in pairs]
+
+
+def _names_container(url: re.Match[str]) -> bool:
+    return url[1] in _AZURE and ":" not in url[2]
+
+
+def _private_options(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _private_options(value)
+        elif isinstance(value, str) and not re.search(_PUBLIC_OPTION, name):
+            yield value
+            yield from re.findall(r"(?i)(?:key|sig|signature)=([^;&]+)", value)

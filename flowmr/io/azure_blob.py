@@ -1,0 +1,77 @@
+"""What adlfs does wrongly or not at all on Azure Blob, done with the Azure client that it holds.
+
+It takes folder markers for files and the start of a name for a host, decodes each range of a gzip blob by
+itself, and does not wait for a copy.
+"""
+
+import asyncio
+import posixpath
+from typing import Any
+
+from fsspec.asyn import sync
+from fsspec.spec import AbstractBufferedFile
+
+_FIELDS = ("size", "etag", "content_settings")
+_LONGEST_PAUSE = 2.0
+
+
+def listing(fs: Any, prefix: str, *, recursive: bool = True) -> dict[str, dict[str, Any]]:
+    """Like fsspec's `find` with details, for paths that start with `prefix`. A folder's ends in a slash."""
+    from azure.core.exceptions import ResourceNotFoundError
+
+    container, _, start = prefix.partition("/")
+    found = {}
+
+    async def fetch() -> None:
+        client = fs.service_client.get_container_client(container)
+        async for blob in (client.list_blobs if recursive else client.walk_blobs)(start, ["metadata"]):
+            path = f"{container}/{blob.name}"
+            marks = {name.lower(): value for name, value in (blob.get("metadata") or {}).items()}
+            if path.endswith("/") or "true" in (marks.get("is_directory"), marks.get("hdi_isfolder")):
+                found[posixpath.join(path, "")] = {"type": "directory"}
+            else:
+                found[path] = {"type": "file"} | {name: blob[name] for name in _FIELDS}
+
+    try:
+        sync(fs.loop, fetch)
+    except ResourceNotFoundError:
+        return {}
+    return found
+
+
+class StoredBytes(AbstractBufferedFile):  # type: ignore[misc]
+    """A blob as it is stored, whatever its Content-Encoding."""
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        async def fetch() -> Any:
+            blob = _client(self.fs, self.path)
+            return await (await blob.download_blob(start, end - start, decompress=False)).readall()
+
+        return bytes(sync(self.fs.loop, fetch)) if start < min(end, self.size) else b""
+
+
+def put(fs: Any, path: str, data: bytes, mode: str = "overwrite", **conditions: Any) -> None:
+    async def run() -> None:
+        await _client(fs, path).upload_blob(data, overwrite=mode != "create", **conditions)
+
+    sync(fs.loop, run)
+
+
+def copy(fs: Any, source: str, target: str) -> None:
+    """Returns once the copy is whole. Until then the target is empty, and the source is needed."""
+
+    async def run() -> None:
+        blob, pause = _client(fs, target), 0.05
+        status = (await blob.start_copy_from_url(_client(fs, source).url))["copy_status"]
+        while status == "pending":
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+            status = (await blob.get_blob_properties()).copy.status
+        if status != "success":
+            raise OSError(f"the store's copy to the target ended as {status!r}")
+
+    sync(fs.loop, run)
+
+
+def _client(fs: Any, path: str) -> Any:
+    container, blob, version = fs.split_path(path)
+    return fs.service_client.get_blob_client(container, blob, version_id=version)
