@@ -12,12 +12,12 @@ from flowmr.cli.app import command
 from flowmr.driver.config import configure, current_settings
 from flowmr.dsl.pipeline import Pipeline
 from flowmr.io.addresses import pin
-from flowmr.io.compression import suffixes
+from flowmr.io.formats import LINE_FORMATS, detect_format
+from flowmr.io.lines import opened_text
 from flowmr.io.listing import InputFile, list_files
 from flowmr.io.values import UNWRITABLE, field_text, flatten, to_json
 
 _BLOCK = 1 << 20
-_STORED = {".kv", ".parquet"}
 _ESCAPES = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
 
@@ -35,7 +35,7 @@ def cat(
     options.apply_settings(definitions)
     for path in paths:
         files = list_files([pin(path)], current_settings().storage_options)
-        if as_json or any(suffixes(file.name)[0] in _STORED for file in files):
+        if as_json or any(detect_format(None, [file]) not in LINE_FORMATS for file in files):
             with configure(backend="inline", address=None, progress=False):
                 lines = map(_json_line if as_json else _text_line, Pipeline.read(path))
                 _print(f"{line}\n".encode(errors="backslashreplace") for line in lines)
@@ -51,7 +51,7 @@ def _contents(files: Sequence[InputFile]) -> Iterator[bytes]:
     """The files' bytes, with the header that the parts of a table share only once."""
     header, repeated = _shared_header(files), False
     for file in files:
-        with file.open() as contents:
+        with opened_text(file, "utf-8") as contents:
             block = contents.readline(_BLOCK)
             if block == header:
                 block, repeated = b"" if repeated else block, True
@@ -95,9 +95,10 @@ def _json_line(record: Any) -> str:
 
 
 def _printable(value: Any) -> Any:
-    """With escapes for the bytes that are not text."""
+    """With escapes for the bytes that are not text, and with `repr` for keys that would collide."""
     if isinstance(value, dict):
-        return {_field(key): _printable(item) for key, item in value.items()}
+        spell = _field if len(set(map(_field, value))) == len(value) else repr
+        return {spell(key): _printable(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_printable(item) for item in value]
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value

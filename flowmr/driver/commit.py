@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
+from itertools import pairwise
 from typing import Any
 
 from flowmr.core import pickling
@@ -35,10 +36,25 @@ def write_all(roots: Sequence[Node]) -> list[Result]:
         return [stand_in] * len(roots)
     settings = current_settings()
     sinks = [root.op.sink for root in roots if isinstance(root.op, ops.Write)]
-    if len(set(map(id, sinks))) < len(roots):
-        raise PlanError("One run cannot write to the same sink twice")
+    if len(sinks) > 1:
+        _check_apart(sinks, settings)
     with showing_progress(settings, any(getattr(sink, "uses_stdout", False) for sink in sinks)):
         return _write(roots, sinks, settings)
+
+
+def _check_apart(sinks: Sequence[Sink[Any]], settings: Settings) -> None:
+    if len(set(map(id, sinks))) < len(sinks):
+        raise PlanError("One run cannot write to the same sink twice")
+    # In this order, whatever is inside a folder comes right after it.
+    located = sorted(
+        (location.rstrip("/") + "/", sink.describe())
+        for sink in sinks
+        if (location := sink.location(settings.storage_options))
+    )
+    for (outer, first), (inner, second) in pairwise(located):
+        if inner.startswith(outer):
+            how = "has the same target as" if inner == outer else "has its target inside that of"
+            raise PlanError(f"{second} {how} {first}. Give each a place of its own, or write their union.")
 
 
 def _write(roots: Sequence[Node], sinks: Sequence[Sink[Any]], settings: Settings) -> list[Result]:

@@ -1,13 +1,18 @@
-"""Compression, chosen by a file's suffix."""
+"""The compressions that flowmr reads and writes, by their suffixes."""
 
 import io
 import os
-import zlib
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from typing import IO, Any, NamedTuple, Protocol
 
 from flowmr.core.errors import InputError
+
+_STORED_BLOCK = 64 << 10
+_DECODED_BLOCK = 256 << 10
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
 class Compressor(Protocol):
@@ -16,8 +21,16 @@ class Compressor(Protocol):
 
 
 class Codec(NamedTuple):
-    decoder: Callable[[IO[bytes]], Any]
-    compressor: Callable[[], Compressor]
+    """Each function takes the imported `module`, and makes an object for one stream."""
+
+    module: str
+    new_decompressor: Callable[[Any], Any]
+    new_compressor: Callable[[Any], Compressor]
+    is_padding: Callable[[int, bool], bool] = lambda count, at_end: False
+    """Whether so many NUL bytes may follow a stream. Otherwise they stand where data was lost."""
+
+    def compressor(self) -> Compressor:
+        return self.new_compressor(import_module(self.module))
 
 
 class BlockStream(io.RawIOBase):
@@ -37,47 +50,33 @@ class BlockStream(io.RawIOBase):
         return size
 
 
-def _gzip_decoder(file: IO[bytes]) -> Any:
-    import gzip
-
-    return gzip.GzipFile(fileobj=file, mode="rb")
-
-
-def _bz2() -> Any:
-    import bz2
-
-    return bz2
+def _zstd_decompressor(zstd: Any) -> Any:
+    window = zstd.DecompressionParameter.window_log_max  # by default too small for `zstd --long=28`
+    return zstd.ZstdDecompressor(options={window: window.bounds()[1]})
 
 
-def _lzma() -> Any:
-    import lzma
-
-    return lzma
-
-
-def _arrow_decoder(file: IO[bytes], codec: str) -> Any:
-    import pyarrow as pa
-
-    return pa.CompressedInputStream(file, codec)
-
-
-class _ZstdCompressor:
-    def compress(self, data: bytes, /) -> bytes:
-        import pyarrow as pa
-
-        return bytes(pa.compress(data, "zstd", asbytes=True))
-
-    def flush(self) -> bytes:
-        return self.compress(b"")
+def _zstd_compressor(zstd: Any) -> Any:
+    option = zstd.CompressionParameter
+    return zstd.ZstdCompressor(options={option.compression_level: 1, option.checksum_flag: 1})
 
 
 CODECS = {
-    ".gz": Codec(_gzip_decoder, lambda: zlib.compressobj(wbits=31)),
-    ".bz2": Codec(lambda file: _bz2().BZ2File(file), lambda: _bz2().BZ2Compressor()),
-    ".xz": Codec(lambda file: _lzma().LZMAFile(file), lambda: _lzma().LZMACompressor()),
-    ".zst": Codec(lambda file: _arrow_decoder(file, "zstd"), _ZstdCompressor),
-    # Hadoop's default. Arrow's gzip decoder takes zlib streams too.
-    ".deflate": Codec(lambda file: _arrow_decoder(file, "gzip"), zlib.compressobj),
+    ".gz": Codec(
+        "zlib",
+        lambda zlib: zlib.decompressobj(wbits=31),
+        lambda zlib: zlib.compressobj(wbits=31),
+        lambda count, at_end: at_end,
+    ),
+    ".bz2": Codec("bz2", lambda bz2: bz2.BZ2Decompressor(), lambda bz2: bz2.BZ2Compressor()),
+    ".xz": Codec(
+        "lzma",
+        lambda lzma: lzma.LZMADecompressor(),
+        lambda lzma: lzma.LZMACompressor(),
+        lambda count, at_end: count % 4 == 0,
+    ),
+    ".zst": Codec(_ZSTD, _zstd_decompressor, _zstd_compressor),
+    # Hadoop's default.
+    ".deflate": Codec("zlib", lambda zlib: zlib.decompressobj(wbits=47), lambda zlib: zlib.compressobj()),
 }
 
 
@@ -93,18 +92,45 @@ def suffixes(name: str) -> tuple[str, str]:
 
 def decompressed(file: IO[bytes], compression: str, name: str) -> AbstractContextManager[IO[bytes]]:
     """The contents of `file`, which messages call `name`."""
-    return _decoding(file, compression, name) if compression else nullcontext(file)
+    if not compression:
+        return nullcontext(file)
+    blocks = _decoded_blocks(file, compression, name)
+    return io.BufferedReader(BlockStream(lambda: next(blocks, b"")), _STORED_BLOCK)
 
 
-@contextmanager
-def _decoding(file: IO[bytes], compression: str, name: str) -> Iterator[IO[bytes]]:
-    def read_block() -> bytes:
-        try:
-            return bytes(decoder.read(256 << 10))
-        except (OSError, EOFError, zlib.error, _lzma().LZMAError) as error:
-            if getattr(error, "errno", None):  # the disk's fault, not the data's
+def _decoded_blocks(file: IO[bytes], compression: str, name: str) -> Iterator[bytes]:
+    """Decodes every stream. Python's `bz2.open` and `lzma.open` stop silently at a damaged later one."""
+
+    def damaged(why: object) -> InputError:
+        return InputError(f"{name} is damaged, cut short or not a {compression} file: {why}.")
+
+    codec = CODECS[compression]
+    module = import_module(codec.module)
+    data = file.read(_STORED_BLOCK)
+    while data:
+        stream = codec.new_decompressor(module)
+        while not stream.eof:
+            try:
+                block = stream.decompress(data, _DECODED_BLOCK)
+            except MemoryError:
                 raise
-            raise InputError(f"{name} is damaged, cut short or not a {compression} file: {error}.") from error
+            except Exception as error:  # each library has a class of its own
+                raise damaged(error) from error
+            data = getattr(stream, "unconsumed_tail", b"")  # only zlib hands back what it has not used
+            if block:
+                yield block
+            elif not (stream.eof or data or (data := file.read(_STORED_BLOCK))):
+                raise damaged("it ends inside a stream")
+        zeros, data = _skip_zeros(stream.unused_data, file)
+        if zeros and not codec.is_padding(zeros, not data):
+            raise damaged(f"{zeros:,} NUL bytes follow a stream")
 
-    with CODECS[compression].decoder(file) as decoder:
-        yield io.BufferedReader(BlockStream(read_block), 64 << 10)
+
+def _skip_zeros(data: bytes, file: IO[bytes]) -> tuple[int, bytes]:
+    """How many NUL bytes start `data` and then `file`, and the next bytes, unless the file ends."""
+    count = 0
+    while data := data or file.read(_STORED_BLOCK):
+        count += len(data) - len(data := data.lstrip(b"\0"))
+        if data:
+            break
+    return count, data

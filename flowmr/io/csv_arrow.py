@@ -11,6 +11,7 @@ from pyarrow import csv
 
 from flowmr.core.capture import Function
 from flowmr.io.csv_rows import BadRow, Column, RowParser
+from flowmr.io.lines import count_lines
 
 # Within these characters, whatever Arrow takes as a number is that number in Python too.
 _NUMBERS = {"int": (pa.int64(), b"0123456789-"), "float": (pa.float64(), b"0123456789-+.eE")}
@@ -36,10 +37,12 @@ def parse_columns(parser: RowParser, block: bytes, codec: str, names: Sequence[s
             block = block.decode(codec).encode()
         if not _is_plain(block, parser):
             return None
-        cells = _read(block, parser, {*parser.unnamed, *(column.field for column in columns)})
-        if any(pc.max(pc.binary_length(cells[field])).as_py() for field in parser.unnamed):
+        cells = _read(block, parser, {*parser.usually_empty, *(column.field for column in columns)})
+        if any(pc.max(pc.binary_length(cells[field])).as_py() for field in parser.usually_empty):
             return None
         if _has_blank_row(block, cells[columns[0].field], parser.dialect.filler):
+            return None
+        if parser.doubts_quotes and len(cells[columns[0].field]) < count_lines(block):
             return None
         values = {column.name: _convert(parser, column, cells[column.field], names) for column in columns}
     except (pa.ArrowException, BadRow, ValueError, OverflowError):

@@ -9,15 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from flowmr.core.errors import PlanError, RecordError
+from flowmr.io.csv_formulas import GUARDED
 from flowmr.io.lines import LONGEST_RECORD, LineStream, undecodable
 
 DELIMITERS = ("\t", ",", ";", "|")
-
-FORMULA = r"'*\s*[-=+@]"
-"""How text starts that a spreadsheet would run, or that looks as if it had been guarded against that."""
-
-HARMLESS = r" *[-+](?:[\d.,]*(?:[eE][-+]?\d+)?%?|\d[\d ]*+|inf|Infinity|-+) *"
-"""A signed number, a telephone number in groups of digits, or dashes: no spreadsheet runs those."""
 
 
 def check_delimiter(delimiter: Any) -> str:
@@ -62,8 +57,19 @@ class Dialect:
         """Records without the apostrophe that the writer puts before a formula, inside its quotes."""
         if "\"'" not in text or not self.quoted:
             return text
-        return re.sub(
-            rf"""(?<![^{re.escape(self.delimiter)}\n])"'(?={FORMULA})(?!{HARMLESS}"(?!"))""", '"', text
+        return re.sub(rf'(?<![^{re.escape(self.delimiter)}\n])"{GUARDED}', '"', text)
+
+    def may_be_rows(self, record: str, width: int) -> bool:
+        """Whether a record of several lines would also be whole rows, if its quotes were ordinary characters.
+
+        Many programs write TSV without quoting. One that quotes every cell of the record means its quotes.
+        """
+        lines = [line for line in record.split("\n") if line.strip("\r")]
+        return (
+            self.delimiter == "\t"
+            and len(lines) > 1
+            and all(line.count("\t") == width - 1 for line in lines)
+            and not re.fullmatch(r'(?:"[^"]*+"\t?)++\s*', record)
         )
 
     def records(self, block: bytes) -> Iterator[bytes]:

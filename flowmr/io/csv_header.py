@@ -23,7 +23,9 @@ TITLE_HINT = "If there is a title above the header, pass skip_rows="
 class Header(NamedTuple):
     dialect: Dialect
     names: list[str]
-    """One per field of a row. Those that the file leaves unnamed are empty."""
+    """One per field of the header. Those that the file leaves unnamed are empty."""
+    width: int
+    """How many fields a row has: one more than the header, if each ends with a delimiter."""
     lines: int
     """How many lines come before the first row."""
     below: list[list[str]]
@@ -68,18 +70,29 @@ class HeaderOptions:
         stream.reading.lines = 0
         below = _first_rows(dialect, sample[len(record) :], stream.codec)
         if self.names is not True:
-            stream.give_back(record)
             width = max(map(len, _first_rows(dialect, record, stream.codec)), default=1)
+            # Our writer gives tuples this header, and quotes a record that would look like it.
+            if record.rstrip(b"\r\n") == dialect.delimiter.join(numbered_columns(width)).encode():
+                lines += 1
+            else:
+                stream.give_back(record)
             names = list(self.names or numbered_columns(width))
-            return Header(dialect, names, lines, below, sample)
+            return Header(dialect, names, len(names), lines, below, sample)
         try:
             (fields,) = dialect.rows(dialect.unguarded(record.decode(stream.codec)))
         except (UnicodeDecodeError, csv.Error) as error:
             raise RecordError(unreadable(error, stream.codec), record=record, line=lines + 1) from error
         names = [name.strip() for name in fields]
-        if below and all(len(row) == len(names) + 1 and not row[-1] for row in below):
-            names.append("")  # each row ends with a delimiter
-        return Header(dialect, names, lines + record.count(b"\n"), below, sample)
+        if len(set(names)) < len(set(fields)) and all(names):
+            names = fields  # their padding is all that tells some apart
+        is_chosen = self.asked and holds_names(names, self.asked)
+        if not is_chosen and _is_title(names, below, dialect, sample[len(record) :]):
+            raise InputError(
+                f"Line {lines + 1} of {file} looks like a title, not a header. {TITLE_HINT}; otherwise name "
+                f"the columns with header=[...] and skip_rows={lines + 1}."
+            )
+        has_spare = bool(below) and all(len(row) == len(names) + 1 and not row[-1] for row in below)
+        return Header(dialect, names, len(names) + has_spare, lines + record.count(b"\n"), below, sample)
 
     def _detect(self, sample: bytes, codec: str, file: str) -> str:
         """The delimiter that cuts the first line, and best cuts the next ones into as many fields."""
@@ -116,6 +129,30 @@ class HeaderOptions:
 
 def holds_names(row: Iterable[str], wanted: Iterable[str]) -> bool:
     return set(map(folded, wanted)) <= set(map(folded, row))
+
+
+def _is_title(names: list[str], below: list[list[str]], dialect: Dialect, rest: bytes) -> bool:
+    """Whether the first row stands apart from the table, and the next one could be its header."""
+    if not below or len(below[0]) != len(names) or not all(map(str.strip, below[0][1:])):
+        return False
+    is_short = any(names) and not names[-1]
+    is_mostly_unnamed = is_short and 2 * sum(map(bool, names)) <= len(names)
+    if any(map(_is_number, below[0])):  # they could be years
+        return is_mostly_unnamed and not _is_number(below[0][0])
+    lines = rest.splitlines()[:_SAMPLE_RECORDS]
+    is_blank = [not line.strip(dialect.filler.encode()) for line in lines]
+    signs = [
+        is_short,
+        is_mostly_unnamed,
+        is_blank[0] and is_blank[:3] != [True, False, True],
+        dialect.padded and not any(_is_padded(line, dialect.delimiter) for line in lines),
+        any(map(_is_number, below[-1])),
+    ]
+    return sum(signs) > 1
+
+
+def _is_number(cell: str) -> bool:
+    return any(map(str.isdigit, cell)) and not any(map(str.isalpha, cell))
 
 
 def _is_padded(line: bytes, delimiter: str) -> bool:

@@ -17,9 +17,9 @@ from flowmr.io.cells import Spelling
 from flowmr.io.csv_dialect import check_delimiter
 from flowmr.io.csv_header import TITLE_HINT, Header, HeaderOptions, holds_names
 from flowmr.io.csv_rows import Column, RowParser
-from flowmr.io.csv_totals import is_marked_as_data, labelled_row, numbers_show_data
+from flowmr.io.csv_totals import LabelledRow, is_note, labelled_rows
 from flowmr.io.lines import BLOCK, LineReader, LineStream, count_lines
-from flowmr.io.names import ColumnFinder, check_names
+from flowmr.io.names import ColumnFinder, check_names, distinct_names
 from flowmr.io.reader import Columns, Piece, refuse
 from flowmr.io.source import Reading
 
@@ -44,7 +44,7 @@ class CsvReader(LineReader):
         thousands: str | None = None,
         day_first: bool | None = None,
         total_row: str | None = None,
-        quoted: bool = True,
+        quoted: bool | None = None,
         guard_formulas: bool = True,
         encoding: str = "utf-8-sig",
     ) -> None:
@@ -59,10 +59,11 @@ class CsvReader(LineReader):
         self._missing = _check_missing(missing)
         self._spelling = Spelling(decimal, thousands, day_first)
         self._unguard = guard_formulas
+        self._trusts_quotes = quoted is not None
         self._header = HeaderOptions(
             self.usual_delimiter,
             None if delimiter is None else check_delimiter(delimiter),
-            quoted,
+            quoted is None or bool(quoted),
             header if isinstance(header, bool) else check_names(header, "header"),
             skip_rows,
             [*(self._wanted or ()), *self._types],
@@ -95,55 +96,68 @@ class CsvReader(LineReader):
             reading.began = stream.offset
             parser = self._parser(header, file)
             for block in stream.blocks(piece.end, size):
-                start = self._totals_start(block, stream, header, piece)
-                if rows := block[:start]:
+                totals = self._totals(block, stream, header, piece)
+                if rows := block[: totals.start] if totals else block:
                     yield from parse(parser, rows, stream)
-                if start is not None:
-                    self._pass_total_row(block[start:], stream)
+                if totals:
+                    stream.give_back(block[totals.start + len(totals.line) :])
+                    self._pass_totals(totals.line, stream, header)
             reading.ended = stream.offset
 
-    def _totals_start(self, block: bytes, stream: LineStream, header: Header, piece: Piece) -> int | None:
-        if self._total_row == "keep" or (start := labelled_row(block, stream, header.dialect)) is None:
+    def _totals(self, block: bytes, stream: LineStream, header: Header, piece: Piece) -> LabelledRow | None:
+        if self._total_row == "keep":
             return None
-        if self._total_row == "skip":
-            return start
-        if is_marked_as_data(row := block[start:], header):
-            return None
-        with self.open(Piece(piece.file), Reading()) as whole:
-            self._header.read(whole, shown(piece.file.name))
-            return None if numbers_show_data(row, whole, header.dialect) else start
+        for row in labelled_rows(block, stream, header.dialect):
+            if self._total_row == "skip" and row.is_last:
+                return row
+            if self._total_row is None and row.is_marked_as_data(header):
+                continue
+            with self.open(Piece(piece.file), Reading()) as whole:
+                self._header.read(whole, shown(piece.file.name))
+                lines = whole.blocks(stream.offset - len(block) + row.start, size=1)
+                if row.sums_up(header.dialect.stream(line.decode(whole.codec, "replace") for line in lines)):
+                    return row
+        return None
 
-    def _pass_total_row(self, lines: bytes, stream: LineStream) -> None:
+    def _pass_totals(self, line: bytes, stream: LineStream, header: Header) -> None:
+        """Move past a row of totals and the notes under it."""
         reading = stream.reading
-        if self._total_row is None:
-            reason = (
-                "the last row looks like a spreadsheet's totals. Pass total_row='skip' or total_row='keep'"
-            )
-            refuse(reading, reason, lines.splitlines()[0].decode(stream.codec, "replace"), reading.lines + 1)
-        reading.lines += count_lines(lines)
+        reason = "the row looks like a spreadsheet's totals. Pass total_row='skip' or total_row='keep'"
+        while True:
+            reading.lines += 1
+            if self._total_row is None and line.strip(header.dialect.filler.encode()):
+                refuse(reading, reason, line.rstrip(b"\r\n").decode(stream.codec, "replace"), reading.lines)
+            reason = "the row is a note under a row of totals"
+            if not ((line := stream.take()) and is_note(line, stream.codec, header.dialect)):
+                return stream.give_back(line)
 
     def _parser(self, header: Header, file: str) -> RowParser:
-        names = header.names
+        names = distinct_names(header.names)
+        if not header.names[0] and all(header.names[1:]):
+            names[0] = ""  # the index, as R and pandas write it
+        elif not any(header.names):
+            raise InputError(f"The header of {file} names no column. Pass header=[...] or skip_rows=.")
         asked = self._header.asked
         titled = asked and any(holds_names(row, asked) for row in header.below)
         locate = ColumnFinder(names, file, hint=f"{TITLE_HINT}." if titled else "")
         typed = {locate(name): name for name in self._types}
-        unnamed = []
+        sparse = {}
         if self._wanted:
             kept = [(name, locate(name)) for name in self._wanted]
         else:
-            # R and pandas leave the name of their index empty.
-            is_indexed = not names[0] and all(names[1:])
-            unnamed = [field for field, name in enumerate(names) if not name and not is_indexed]
-            if len(unnamed) == len(names):
-                raise InputError(f"The header of {file} names no column. Pass header=[...] or skip_rows=.")
-            kept = [
-                (typed.get(field, name), locate(name))
+            filled = {field for row in header.below for field, cell in enumerate(row) if cell.strip()}
+            sparse = {
+                field: Column(name, field)
                 for field, name in enumerate(names)
-                if name or is_indexed
+                if name and not (header.names[field] or field in filled or field in typed)
+            }
+            kept = [
+                (typed.get(field, name), field) for field, name in enumerate(names) if field not in sparse
             ]
         columns = [self._column(name, field, typed.get(field)) for name, field in kept]
-        return RowParser(header, columns, unnamed, self._missing, self._unguard)
+        return RowParser(
+            header, columns, [*sparse.values()], self._missing, self._unguard, self._trusts_quotes
+        )
 
     def _column(self, name: str, field: int, typed_as: str | None) -> Column:
         if typed_as is None:

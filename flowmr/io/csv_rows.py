@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from flowmr.core.capture import Function
 from flowmr.core.chunks import Chunk
+from flowmr.core.errors import RecordError
 from flowmr.io.cells import Ambiguous
 from flowmr.io.csv_dialect import unreadable
 from flowmr.io.csv_header import TITLE_HINT, Header
@@ -29,20 +30,24 @@ class BadRow(Exception):
 
 
 class RowParser:
-    """The rows of one file. The `unnamed` fields must be empty, or their values would be lost."""
+    """The rows of one file. Only the rows that have a value for one of the `sparse` columns hold it."""
 
     def __init__(
         self,
         header: Header,
         columns: Sequence[Column],
-        unnamed: Sequence[int],
+        sparse: Sequence[Column],
         missing: frozenset[str],
         unguard: bool,
+        trusts_quotes: bool,
     ) -> None:
         self.dialect = header.dialect
-        self.width = len(header.names)
+        self.width = header.width
         self.columns = columns
-        self.unnamed = unnamed
+        self.usually_empty = [*(column.field for column in sparse), *range(len(header.names), self.width)]
+        self.doubts_quotes = not trusts_quotes and self.dialect.delimiter == "\t"
+        self._sparse = sparse
+        self._header_width = len(header.names)
         self.missing = missing
         self.unguard = unguard
         self._names = [column.name for column in columns]
@@ -94,11 +99,13 @@ class RowParser:
                     raise BadRow
                 cells += row
                 numbers.append(before + 1 + reader.line_num)
+            if self.doubts_quotes and len(numbers) <= len(lines) and "\t" in "".join(cells):
+                raise BadRow
         elif set(map(str.count, lines, repeat(delimiter))) == {width - 1}:
             cells = bare.replace("\n", delimiter).split(delimiter)
         else:
             raise BadRow
-        if any(any(cells[field::width]) for field in self.unnamed):
+        if any(any(cells[field::width]) for field in self.usually_empty):
             raise BadRow
         columns = [self._values(column, cells[column.field :: width]) for column in self.columns]
         return list(map(dict, map(zip, repeat(self._names), zip(*columns, strict=True)))), numbers
@@ -125,6 +132,13 @@ class RowParser:
             line, before = before + 1, before + record.count(b"\n")
             if not record.strip(filler):
                 continue
+            if self.doubts_quotes and self.dialect.may_be_rows(record.decode("latin-1"), self.width):
+                raise RecordError(
+                    "this line and the next could be rows of their own, or one row with a line break inside "
+                    "quotes. If quotes are ordinary characters here, pass quoted=False; if not, quoted=True",
+                    record=record[:1000].decode(stream.codec, "replace"),
+                    line=line,
+                )
             try:
                 rows.append(self._parse_one(record, stream.codec))
                 numbers.append(line)
@@ -141,21 +155,16 @@ class RowParser:
             (cells,) = self.dialect.rows(self._text(record, codec))
         except (UnicodeDecodeError, csv.Error) as error:
             raise BadRow(unreadable(error, codec)) from error
-        if not self._fewest <= len(cells) <= self.width:
+        if not self._fewest <= len(cells) <= self.width or "".join(cells[self._header_width :]).strip():
             raise BadRow(self._wrong_width(len(cells)))
         cells += [""] * (self.width - len(cells))
-        for field in self.unnamed:
-            if cells[field].strip():
-                raise BadRow(
-                    f"field {field + 1} has a value, but no name in the header. {TITLE_HINT}; "
-                    "otherwise choose columns with columns=, or name them with header=[...]"
-                )
-        return {column.name: self.value(column, cells[column.field]) for column in self.columns}
+        columns = [*self.columns, *(column for column in self._sparse if cells[column.field].strip())]
+        return {column.name: self.value(column, cells[column.field]) for column in columns}
 
     def _wrong_width(self, count: int) -> str:
         delimiter = self.dialect.delimiter
-        reason = f"the row has {count} field{'s' * (count > 1)}, but the header has {self.width}"
-        if count < self.width:
+        reason = f"the row has {count} field{'s' * (count > 1)}, but the header has {self._header_width}"
+        if count < self._header_width:
             return f"{reason}. If it is a note, or was cut short, set it aside with on_error='skip'"
         return (
             f"{reason}: too many. A value that holds {delimiter!r}, such as a number with a decimal comma, "

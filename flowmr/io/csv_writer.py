@@ -4,21 +4,18 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from flowmr.core.chunks import batched
 from flowmr.core.errors import OutputError, RecordError
-from flowmr.io.csv_dialect import DELIMITERS, FORMULA, HARMLESS, Dialect, check_delimiter
+from flowmr.io.csv_dialect import DELIMITERS, Dialect, check_delimiter
+from flowmr.io.csv_formulas import any_may_need_guard, needs_guard, without_guard
 from flowmr.io.csv_totals import TOTAL_LABEL
 from flowmr.io.names import by_column, check_names, has_names, numbered_columns
 from flowmr.io.values import UNWRITABLE, field_text, plain_columns
 from flowmr.io.writer import Output, Part, Writer, encode_each
 
-_FORMULA = re.compile(FORMULA)
-_ANY_FORMULA = re.compile(r"\n(?!-[\d.]+\n)'*[^\S\n]*[-=+@]")
-_ANY_TOTAL = re.compile(rf"\n{TOTAL_LABEL.pattern}\n")
-_HARMLESS = re.compile(HARMLESS)
 _MIXED = (
     "records with named fields, such as dicts, cannot share a file with tuples. Name those with header=[...]"
 )
@@ -27,7 +24,7 @@ _MIXED = (
 class Layout(NamedTuple):
     columns: list[str]
     is_named: bool
-    """The file has a header."""
+    """The records, or `header=`, name the columns. Otherwise they are numbered."""
     body: int | None = None
     """Where the rows start in the stored part. `None` if columns were added after the first rows."""
 
@@ -47,6 +44,10 @@ class CsvWriter(Writer):
         self._writes_header = header is not False
         self._delimiter = self.usual_delimiter if delimiter is None else check_delimiter(delimiter)
         self._guard = guard_formulas
+        self._dialect = Dialect(self._delimiter)
+        # The reader would pass over a blank row, and might take others for totals or for a header of ours.
+        filler = re.escape(self._dialect.filler.replace("\n", ""))
+        self._misleading = re.compile(rf"\n(?:[{filler}]*+(?:\n|{TOTAL_LABEL})|column1\b)")
 
     def write(self, chunks: Iterator[list[Any]], output: Output) -> Layout:
         columns, is_named, body = list(self._names or ()), bool(self._names), None
@@ -56,13 +57,14 @@ class CsvWriter(Writer):
         is_named = is_named or has_names(first[0])
         for records in chain([first], chunks):
             cells = self._cells(records, is_named)
+            blank = [""] * len(records)
+            cells = cells or ({} if is_named else {numbered_columns(1)[0]: blank})
             added = [name for name in cells if name not in columns] if cells.keys() - columns else []
             columns += added
             if records is first:
                 body, first = self._start(Layout(columns, is_named), output), None
             elif added:
                 body = None
-            blank = [""] * len(records)
             output.write(self._encode([cells.get(name, blank) for name in columns] or [blank]))
         return Layout(columns, is_named, body)
 
@@ -85,24 +87,26 @@ class CsvWriter(Writer):
                 self._widen(part, layout, output)
 
     def _start(self, layout: Layout, output: Output) -> int:
-        if layout.is_named and self._writes_header:
-            # Any delimiter in a name is quoted, so that a reader cannot take it for the file's.
-            names = [self._quote(name, "".join(DELIMITERS)) for name in layout.columns]
+        if self._writes_header and (layout.is_named or layout.columns):
+            # In quotes, a delimiter or a space cannot be taken for the file's, nor a first U+FEFF for a mark.
+            names = [
+                self._quote(name, "".join(DELIMITERS) + "\ufeff" + " " * (name != name.strip()))
+                for name in layout.columns
+            ]
             line = self._delimiter.join(names) or '""'
             output.write(f"{line}\n".encode(errors="backslashreplace"))
         return output.mark()
 
     def _widen(self, part: Part, layout: Layout, output: Output) -> None:
         """Write a part's rows again, under more columns or in another order."""
-        dialect = Dialect(self._delimiter)
         with output.reread(part) as file:
             lines = io.TextIOWrapper(file, "utf-8", newline="\n")
-            rows = islice(dialect.stream(lines), layout.is_named and self._writes_header, None)
+            rows = islice(self._dialect.stream(lines), self._writes_header, None)
             for batch in batched(rows):
                 named = [dict(zip(part.layout.columns, row, strict=False)) for row in batch]
                 cells = [[row.get(name, "") for row in named] for name in layout.columns]
                 if self._guard:
-                    cells = [[_unguard(cell) for cell in column] for column in cells]
+                    cells = [[without_guard(cell) for cell in column] for column in cells]
                 output.write(self._encode(cells))
 
     def _cells(self, records: list[Any], is_named: bool) -> dict[str, list[str]]:
@@ -133,16 +137,17 @@ class CsvWriter(Writer):
     def _encode(self, columns: list[list[str]]) -> bytes:
         special = self._delimiter if len(columns) > 1 else "".join(DELIMITERS)
         quoted = [self._quote_all(column, special) for column in columns]
-        # In quotes, the reader does not take a last row for a spreadsheet's totals.
-        if _ANY_TOTAL.search("\n" + "\n".join(quoted[0]) + "\n"):
-            quoted[0] = [f'"{cell}"' if TOTAL_LABEL.fullmatch(cell) else cell for cell in quoted[0]]
         lines = list(map(self._delimiter.join, zip(*quoted, strict=True)))
-        # A row of empty cells would read back as a blank line, which is no row.
-        filler = Dialect(self._delimiter).filler
-        if not all(map(str.strip, lines, repeat(filler))):
-            for index, line in enumerate(lines):
-                if not line.strip(filler):
-                    lines[index] = f'"{columns[0][index]}"{line[len(columns[0][index]) :]}'
+        text = "\n".join(lines) + "\n"
+        has_breaks = self._delimiter == "\t" and text.count("\n") > len(lines)
+        if not (has_breaks or self._misleading.search("\n" + text)):
+            return text.encode()
+        # Quotes tell the reader that such a row is data.
+        for index, line in enumerate(lines):
+            if has_breaks and self._dialect.may_be_rows(line, len(columns)):
+                lines[index] = self._delimiter.join(_in_quotes(column[index]) for column in quoted)
+            elif self._misleading.match(f"\n{line}\n"):
+                lines[index] = _in_quotes(first := quoted[0][index]) + line[len(first) :]
         return ("\n".join(lines) + "\n").encode()
 
     def _quote_all(self, cells: list[str], special: str) -> list[str]:
@@ -150,12 +155,12 @@ class CsvWriter(Writer):
         needs_care = (
             text.count("\n") != len(cells) + 1
             or any(character in text for character in f'"\r{special}{self._delimiter}')
-            or (self._guard and _ANY_FORMULA.search(text))
+            or (self._guard and any_may_need_guard(text))
         )
         return [self._quote(cell, special) for cell in cells] if needs_care else cells
 
     def _quote(self, cell: str, special: str) -> str:
-        if self._guard and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
+        if self._guard and needs_guard(cell):
             cell = "'" + cell
         elif frozenset(f'"\r\n{special}{self._delimiter}').isdisjoint(cell):
             return cell
@@ -174,5 +179,5 @@ def _texts(values: list[Any], records: list[Any]) -> list[str]:
     return encode_each(values, field_text, "CSV", records)
 
 
-def _unguard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+def _in_quotes(stored: str) -> str:
+    return stored if stored.startswith('"') else f'"{stored}"'

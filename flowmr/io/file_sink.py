@@ -1,5 +1,6 @@
 """The sinks that write files: tasks stage parts, and the driver publishes one attempt of each."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -43,6 +44,18 @@ class FileSink(Sink[Any]):
         self.marker = marker
         self.join_small = join_small
         self._run: _Run | None = None
+
+    def location(self, storage_options: Mapping[str, Any]) -> str:
+        staging = self._staging({**storage_options, **self.storage_options})
+        files: Any = getattr(staging.store, "fs", None)
+        if files is None or "file" in files.protocol:
+            return os.path.realpath(staging.target)
+        # A store has several schemes, and one scheme many servers.
+        scheme = files.protocol if isinstance(files.protocol, str) else files.protocol[0]
+        server = "".join(
+            getattr(files, name, None) or "" for name in ("endpoint_url", "account_name", "host")
+        )
+        return f"{scheme}://{server}/{staging.target}"
 
     def begin(self, writing: Writing) -> None:
         staging = self._staging({**writing.storage_options, **self.storage_options})

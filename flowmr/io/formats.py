@@ -12,7 +12,9 @@ from flowmr.core.secrets import redact
 from flowmr.io.addresses import pin, shown
 from flowmr.io.compression import CODECS, suffixes
 from flowmr.io.file_sink import FileSink
+from flowmr.io.file_types import is_unhandled_codec, readable_type, refusal, unhandled_type
 from flowmr.io.listing import InputFile
+from flowmr.io.manifest import REJECTED
 from flowmr.io.reader import FileSource, Reader
 from flowmr.io.sink import Sink
 from flowmr.io.writer import Writer
@@ -36,7 +38,9 @@ FORMATS = {
     "files": Format((), "whole_files.WholeFileReader"),
 }
 _BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
-_WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".xlsb", ".ods")
+LINE_FORMATS = ("text", "csv", "tsv", "jsonl")
+# Files with these suffixes can be read, by their lines or their first bytes, but parts of text are none.
+_ONLY_READ = ".xml .html .htm .yaml .yml .toml .geojson .db .seq .pq .parq .gzip .bzip2 .zstd .zlib"
 
 
 def open_source(source: Any, format: str | None = None, **options: Any) -> FileSource:
@@ -59,7 +63,9 @@ def open_source(source: Any, format: str | None = None, **options: Any) -> FileS
         known = {option for name in FORMATS for option in _options_of(_reader_class(name))}
         _check_options(options, known, "read")
     step = f"read_{format}" if format else "read"
-    return FileSource(step, addresses, partial(_choose, format, options), storage_options, modules)
+    return FileSource(
+        step, addresses, partial(detect_format, format), partial(_reader, options), storage_options, modules
+    )
 
 
 def open_sink(target: Any, format: str | None = None, overwrite: bool = False, **options: Any) -> Sink[Any]:
@@ -74,17 +80,16 @@ def open_sink(target: Any, format: str | None = None, overwrite: bool = False, *
             raise PlanError(f"{format} is not text, so it cannot be printed. Write it to a file.")
         return StdoutSink(writer)
     address = pin(target)
-    suffix, compression = ("", "") if os.fsdecode(target).endswith("/") else suffixes(redact(address))
-    if suffix == ".json":
-        raise PlanError(f"{shown(address)} would hold a JSON value per line, not one. Name it .jsonl.")
-    if suffix in _WORKBOOKS:
-        raise PlanError(f"flowmr writes no workbooks such as {shown(address)}. Spreadsheets open a .csv.")
+    is_folder = os.fsdecode(target).endswith("/")
+    suffix, compression = ("", "") if is_folder and format else suffixes(redact(address).rstrip("/"))
+    _check_writable(suffix, address)
     named = _BY_SUFFIX.get(suffix)
+    is_folder = is_folder or not named
     asked = _compression(options.pop("compression", None))
     writer = _writer(format or named or "text", options)
     if named and format not in (None, named) and not (writer.is_text and suffix in (".txt", ".tsv")):
         raise PlanError(f"{shown(address)} is named as {named}, but format={format!r}. Change one of them.")
-    if named and asked not in ("", compression):
+    if not is_folder and asked not in ("", compression):
         raise PlanError(f"The name of one file gives its compression. End {shown(address)} with {asked}.")
     if (compression := asked or compression) and not writer.is_text:
         raise PlanError(f"Only text, CSV, TSV and JSON Lines can be compressed as {compression}.")
@@ -93,23 +98,56 @@ def open_sink(target: Any, format: str | None = None, overwrite: bool = False, *
     return FileSink(
         address,
         writer,
-        is_folder=not named,
+        is_folder=is_folder,
         compression=compression,
         overwrite=overwrite,
         storage_options=storage_options,
     )
 
 
-def _choose(format: str | None, options: Mapping[str, Any], files: Sequence[InputFile]) -> Reader:
-    if format is None:
-        if workbook := next((file.name for file in files if suffixes(file.name)[0] in _WORKBOOKS), None):
-            raise InputError(f"{shown(workbook)} is a workbook. Save its sheet as CSV, or pass format=.")
-        examples = {_BY_SUFFIX.get(suffixes(file.name)[0], "text"): file.name for file in reversed(files)}
-        if len(examples) > 1:
-            found = " and ".join(f"{name} ({shown(path)})" for name, path in sorted(examples.items()))
-            raise InputError(f"The input mixes {found}. Choose files with a wildcard, or pass format=.")
-        (format,) = examples
-    reader: Reader = _build(_reader_class(format), options, f"Reading {shown(files[0].name)} as {format}")
+def detect_format(given: str | None, files: Sequence[InputFile]) -> str:
+    """The one format of these files. Of those whose names tell none, only one is opened to see."""
+    for file in files:
+        suffix = suffixes(file.name)[0]
+        if (kind := unhandled_type(suffix)) and (
+            given is None or (given in LINE_FORMATS and is_unhandled_codec(suffix))
+        ):
+            raise refusal(file.name, kind)
+    if given:
+        return given
+    examples = {_named_format(file.name): file for file in reversed(files)}
+    if examples.pop("", None):
+        unnamed = [file for file in files if not _named_format(file.name)]
+        example = next((file for file in unnamed if file.size), unnamed[0])
+        with example.open() as contents:
+            found = readable_type(contents.read(16))
+        examples.setdefault(found if found in FORMATS else "text", example)
+    if len(examples) > 1:
+        found = " and ".join(f"{name} ({shown(examples[name].name)})" for name in sorted(examples))
+        raise InputError(f"The input mixes {found}. Choose files with a wildcard, or pass format=.")
+    return next(iter(examples), "text")
+
+
+def _named_format(name: str) -> str:
+    if not (suffix := suffixes(name)[0]) and os.path.basename(os.path.dirname(name)) == REJECTED:
+        return "jsonl"
+    return _BY_SUFFIX.get(suffix, "")
+
+
+def _check_writable(suffix: str, address: str) -> None:
+    if suffix == ".json":
+        raise PlanError(f"{shown(address)} would hold a JSON value per line, not one. Name it .jsonl.")
+    if (kind := unhandled_type(suffix)) or suffix in _ONLY_READ.split():
+        what = f"{kind.name} ({suffix})" if kind else suffix
+        raise PlanError(
+            f"{shown(address)} is named as {what}, which flowmr does not write. It writes "
+            f"{', '.join(_BY_SUFFIX)}, and compresses text as .gz, .bz2, .xz or .zst. For a folder of that "
+            "name, end it with / and pass format=."
+        )
+
+
+def _reader(options: Mapping[str, Any], format: str, file: InputFile) -> Reader:
+    reader: Reader = _build(_reader_class(format), options, f"Reading {shown(file.name)} as {format}")
     return reader
 
 

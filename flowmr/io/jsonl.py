@@ -44,6 +44,8 @@ class JsonlWriter(Writer):
 class RejectedWriter(JsonlWriter):
     """Records that were set aside may be anything, and must all be kept."""
 
+    suffix = ""  # or a program that reads every .jsonl under the output would take them for data
+
     def encode(self, record: dict[str, Any]) -> bytes:
         with suppress(Exception):
             return super().encode(record)

@@ -3,11 +3,12 @@
 import codecs
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO
 
 from flowmr.core.errors import PlanError, RecordError
-from flowmr.io.compression import BlockStream
+from flowmr.io.compression import CODECS, BlockStream, decompressed
+from flowmr.io.file_types import binary_refusal, readable_type
 from flowmr.io.listing import InputFile
 from flowmr.io.reader import Piece, Reader, even_pieces, refuse
 from flowmr.io.source import Reading
@@ -54,10 +55,10 @@ class LineStream:
 
     def take(self, size: int = 1) -> bytes:
         """Lines that start in the next `size` bytes: at least one, until the file ends."""
-        again = self._given_back.read(size)
-        block = again or self.file.read(size)
+        block = self._given_back.read(size)
+        block += self.file.read(size - len(block))
         if block and not block.endswith(b"\n"):
-            rest = (self._given_back if again else self.file).readline(LONGEST_RECORD)
+            rest = self._given_back.readline(LONGEST_RECORD) or self.file.readline(LONGEST_RECORD)
             if len(rest) == LONGEST_RECORD:
                 raise RecordError(
                     f"the line is longer than the limit of {LONGEST_RECORD >> 20} MB. "
@@ -93,22 +94,24 @@ class LineReader(Reader):
             return super().cut(file, size)
         with file.open() as contents:
             head = contents.read(_HEAD)
-        whole = _ends_lines_with_cr(head) or _wide_encoding(head)
+        whole = _ends_lines_with_cr(head) or _wide_encoding(head) or binary_refusal(head, self.encoding, "")
         return super().cut(file, size) if whole else even_pieces(file, size)
 
     @contextmanager
     def open(self, piece: Piece, reading: Reading) -> Iterator[LineStream]:
         """The piece's file, at its first line."""
-        with piece.file.open() as file:
-            codec = self.encoding.removesuffix("-sig")
+        codec = self.encoding.removesuffix("-sig")
+        # `cut` has seen that a file in several pieces is ordinary text.
+        is_whole = piece.end is None
+        with opened_text(piece.file, codec) if is_whole else piece.file.open() as file:
             if not codec.startswith(_CUTTABLE):
                 file, codec = _recoded(file, codec, newline=""), "utf-8"
-            head = file.read(_HEAD if piece.end is None else len(codecs.BOM_UTF8))
-            if piece.end is None and (wide := _wide_encoding(head)):
+            head = file.read(_HEAD if is_whole else len(codecs.BOM_UTF8))
+            if is_whole and (wide := _wide_encoding(head)):
                 raise RecordError(f"the file is not {self.encoding} text. Pass encoding={wide!r}", line=1)
             skip = len(codecs.BOM_UTF8) if codec == "utf-8" and head.startswith(codecs.BOM_UTF8) else 0
             file = _rewound(file, head[skip:], skip)
-            if piece.end is None and _ends_lines_with_cr(head):
+            if is_whole and _ends_lines_with_cr(head):
                 file, codec = _recoded(file, codec, newline=None), "utf-8"
             yield LineStream(file, reading, codec, skip)
 
@@ -142,6 +145,19 @@ class LineReader(Reader):
             yield lines, numbers
 
 
+@contextmanager
+def opened_text(file: InputFile, codec: str) -> Iterator[IO[bytes]]:
+    """A file's contents, decompressed even if its name does not say so. Refuses what is not text."""
+    with file.open() as contents, ExitStack() as stack:
+        head = contents.read(_HEAD)
+        if (compression := readable_type(head)) in CODECS:
+            contents = stack.enter_context(decompressed(_rewound(contents, head, 0), compression, file.name))
+            head = contents.read(_HEAD)
+        if error := binary_refusal(head, _wide_encoding(head) or codec, file.name):
+            raise error
+        yield _rewound(contents, head, 0)
+
+
 def undecodable(error: UnicodeDecodeError, codec: str) -> str:
     return (
         f"the line cannot be decoded (byte {error.object[error.start]:#04x} is not valid {codec}). If the "
@@ -161,8 +177,9 @@ def _split(text: str) -> list[str]:
 
 
 def _ends_lines_with_cr(head: bytes) -> bool:
-    """Whether lines end as on the old Mac OS, as spreadsheets there still offer."""
-    return b"\r" in head[:-1] and b"\n" not in head
+    """Whether lines end as on the old Mac OS, as spreadsheets there still offer. The last may differ."""
+    lines = head.rstrip(b"\r\n")
+    return b"\r" in lines and b"\n" not in lines
 
 
 def _wide_encoding(head: bytes) -> str | None:

@@ -23,6 +23,25 @@ def numbered_columns(count: int) -> list[str]:
     return [f"column{number}" for number in range(1, count + 1)]
 
 
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """A header with a name of its own for each unnamed or repeated column.
+
+    >>> distinct_names(["a", "", "a", "a_2"])
+    ['a', 'column2', 'a_3', 'a_2']
+    """
+    taken, numbers, distinct = set(names), dict[str, int](), []
+    for field, name in enumerate(names, 1):
+        unique = stem = name or f"column{field}"
+        if not name or name in numbers:
+            while unique in taken:
+                numbers[name] = numbers.get(name, 1) + 1
+                unique = f"{stem}_{numbers[name]}"
+            taken.add(unique)
+        numbers.setdefault(name, 1)
+        distinct.append(unique)
+    return distinct
+
+
 def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 

@@ -24,6 +24,7 @@ class Piece(NamedTuple):
     start: int = 0
     end: int | None = None
     known_start: int | None = None
+    format: str = ""
 
 
 class Columns(NamedTuple):
@@ -86,11 +87,12 @@ def refuse(reading: Reading, reason: str, record: Any, line: int, cause: BaseExc
 
 @dataclass(frozen=True)
 class FileSource(Source[Any]):
-    """Files at pinned `addresses`. `choose` returns the reader for the files found, or for any one."""
+    """Files at pinned `addresses`. `detect` names their format, and `reader` makes the reader for it."""
 
     step: str
     addresses: Sequence[str] = field(repr=False)
-    choose: Callable[[Sequence[InputFile]], Reader]
+    detect: Callable[[Sequence[InputFile]], str]
+    reader: Callable[[str, InputFile], Reader]
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     modules: frozenset[str] = frozenset()
     """The modules that the user's functions among the options need."""
@@ -99,10 +101,11 @@ class FileSource(Source[Any]):
         files = list_files(self.addresses, {**planning.storage_options, **self.storage_options})
         if not files:
             return []
-        reader = self.choose(files)
+        format = self.detect(files)
+        reader = self.reader(format, files[0])
         size = planning.split_size(sum(map(reader.weigh, files)))
         return [
-            Split(file.name, weight, piece, continues=index > 0)
+            Split(file.name, weight, piece._replace(format=format), continues=index > 0)
             for file in files
             for index, (piece, weight) in enumerate(_cut(reader, file, size))
         ]
@@ -127,7 +130,9 @@ class FileSource(Source[Any]):
             if not reader.can_start_anywhere(piece):
                 return ()
             for start in range(piece.start + offset, piece.start + split.size, stride):
-                glimpses.append(Split(split.name, _GLIMPSE, Piece(piece.file, start, start + _GLIMPSE)))
+                glimpses.append(
+                    Split(split.name, _GLIMPSE, piece._replace(start=start, end=start + _GLIMPSE))
+                )
             offset = (offset - split.size) % stride
         return glimpses
 
@@ -139,9 +144,9 @@ class FileSource(Source[Any]):
         return f"{self.step}({shown(self.addresses[0])}{more})"
 
     def _unpack(self, split: Split) -> tuple[Reader, Piece]:
-        # The reader is chosen again, since its options may hold functions too large to go with each task.
+        # The reader is made again, since its options may hold functions too large to go with each task.
         piece: Piece = split.detail
-        return self.choose([piece.file]), piece._replace(known_start=split.known_start)
+        return self.reader(piece.format, piece.file), piece._replace(known_start=split.known_start)
 
 
 def _cut(reader: Reader, file: InputFile, size: int) -> Sequence[tuple[Piece, int]]:

@@ -32,6 +32,10 @@ class Sink(Generic[T_contra]):
     takes_packed = False
     """Whether `write_chunks` can take the forms of `flowmr.core.packed` as well as lists."""
 
+    def location(self, storage_options: Mapping[str, Any]) -> str | None:
+        """On the driver: the path or URL that it writes, always spelled alike, so that no two overlap."""
+        return None
+
     def begin(self, writing: Writing) -> None:
         """On the driver, before any work: refuse a bad target. Workers get a copy of the sink made after."""
 

@@ -4,6 +4,8 @@ import dataclasses
 import datetime
 import enum
 import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from operator import countOf
@@ -14,6 +16,9 @@ from flowmr.core.packed import Records, Zipped, unpacked
 PLAIN = frozenset({str, int, float, bool, type(None)})
 UNWRITABLE = (TypeError, ValueError, RecursionError)
 """What these functions raise for a value that has no such spelling."""
+
+# How JSON spells a key that is not a str.
+_CONVERTED_KEY = re.compile(r'"(?=[-\dtfnNI])(?:-?\d[-+.e\d]*+|true|false|null|NaN|-?Infinity)":')
 
 
 def flatten(record: Any) -> list[Any]:
@@ -66,9 +71,12 @@ def field_text(value: Any) -> str:
 def to_json(value: Any) -> str:
     """Compact JSON, with sets in a fixed order."""
     try:
-        return _encode(value)
+        text = _encode(value)
     except TypeError:
-        return _encode(_with_text_keys(value))
+        text = _encode(_with_text_keys(value))
+    if _CONVERTED_KEY.search(text):
+        _check_keys(text)
+    return text
 
 
 def in_fixed_order(members: Iterable[Any]) -> list[Any]:
@@ -116,11 +124,21 @@ def _set_order(member: Any) -> tuple[int, Any]:
 
 def _with_text_keys(value: Any) -> Any:
     if isinstance(value, dict):
-        return {
-            key if type(key) in PLAIN else field_text(key): _with_text_keys(item)
-            for key, item in value.items()
-        }
+        return _without_collisions(
+            [
+                (key if type(key) in PLAIN else field_text(key), _with_text_keys(item))
+                for key, item in value.items()
+            ]
+        )
     return [_with_text_keys(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+def _without_collisions(items: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    if len(found := dict(items)) < len(items):
+        ((key, _),) = Counter(key for key, _ in items).most_common(1)
+        raise ValueError(f"two keys of one dict would both be {key!r} in JSON, which would lose a value")
+    return found
+
+
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_simplify).encode
+_check_keys = json.JSONDecoder(object_pairs_hook=_without_collisions).decode

@@ -76,6 +76,7 @@ SAVED = {
     "space after commas": 'name, age\nAnn, 31\n"Bo, Jr", "4"\n',
     "a line for Excel": "sep=|\r\nname|age\r\nAnn|31\r\nBo, Jr|4\r\n",
     "old Mac": 'name,age\rAnn,31\r"Bo, Jr",4\r',
+    "old Mac and a last LF": 'name,age\rAnn,31\r"Bo, Jr",4\n',
     "delimiter at the end": 'name,age,\nAnn,31,\n"Bo, Jr",4,\n',
     "delimiter at the end of rows": 'name,age\nAnn,31,\n"Bo, Jr",4,\n',
     "numbers respelled": 'age,name\n3.1E+01,Ann\n4.0,"Bo, Jr"\n',
@@ -118,7 +119,18 @@ def test_files_as_people_save_them(backend, save):
         ("a,b\n1,2\n3\n", {}, "1 field,", {"on_error": "skip"}, [{"a": "1", "b": "2"}]),
         ("a;b,c\n1;2,3\n", {}, "delimiter=", {"delimiter": ";"}, [{"a": "1", "b,c": "2,3"}]),
         ('a,b\n"Big" Al,1\n', {}, "quoted=False", {"quoted": False}, [{"a": '"Big" Al', "b": "1"}]),
-        ("a,a,b\n1,2,3\n", {}, "2 columns named 'a'", {"columns": ["b"]}, [{"b": "3"}]),
+        ("Report, May\n\na,b\nx,y\n", {}, "a title", {"skip_rows": 1}, [{"a": "x", "b": "y"}]),
+        ("Shop,May\n,\na,b\n1,2\n", {}, "a title", {"skip_rows": 1}, [{"a": "1", "b": "2"}]),
+        ("Report, May\na,b\n1,2\n", {}, "a title", {"skip_rows": 1}, [{"a": "1", "b": "2"}]),
+        ("Report;\na;2024\nx;2\n", {}, "a title", {"skip_rows": 1}, [{"a": "x", "2024": "2"}]),
+        ('a\tb\n1\t"x\n2\ty"\n', {}, "quoted=False", {"quoted": True}, [{"a": "1", "b": "x\n2\ty"}]),
+        (
+            'a\tb\n1\t"x\n2\t7"\n',
+            {"on_error": "skip"},
+            "quoted=False",
+            {"quoted": False},
+            [{"a": "1", "b": '"x'}, {"a": "2", "b": '7"'}],
+        ),
         ("a,b\nx,1\nTotal,1\n\n", {}, "total_row=", {"total_row": "skip"}, [{"a": "x", "b": "1"}]),
         (b"a\nZ\xfcrich\n", {}, "encoding=", {"encoding": "cp1252"}, [{"a": "Zürich"}]),
         (b"\xfc\n1\n", {}, "encoding=", {"encoding": "cp1252"}, [{"ü": "1"}]),
@@ -240,6 +252,74 @@ def test_a_last_row_named_total_is_data_if_its_numbers_show_it(save, rows, is_da
             else:
                 with pytest.raises(JobError, match="total_row="):
                     table.collect()
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "total,30\n",
+        "Total sales,$30.00\n",
+        "Total,31\n\nSource: shop,\nPrinted in May\n",
+        'GRAND TOTAL,"30,0"\n"Source: shop, Oslo",\n',
+    ],
+)
+def test_totals_in_any_spelling_and_above_notes(backend, save, footer):
+    save("a.csv", "k,n\na,10\nb,20\n" + footer)
+    for size in (1, 9, 20, 1000) if backend == "inline" else (9,):
+        with flowmr.configure(split_size=size):
+            with pytest.raises(JobError, match="total_row=") as failure:
+                Pipeline.read("a.csv").collect()
+            assert failure.value.line == 4
+            rows = Pipeline.read("a.csv", total_row="skip", types={"n": int})
+            assert rows.collect() == [{"k": "a", "n": 10}, {"k": "b", "n": 20}]
+            assert rows.key_by("k", "n").combine(sum).values().aggregate(sum) == 30
+
+
+def test_rows_below_totals_are_kept_unless_they_are_notes(save):
+    save("a.csv", "k,n\na,10\nb,20\nTotal,30\nMean,15\n")
+    with pytest.raises(JobError, match="total_row="):
+        Pipeline.read("a.csv").collect()
+    assert [row["k"] for row in Pipeline.read("a.csv", total_row="skip")] == ["a", "b", "Mean"]
+
+
+@pytest.mark.parametrize("rows", ["the,5\nto,4\ntotal,7\n", "a,1\nsum,1\n", "a,1\nTotal,9\nb,2\n"])
+def test_a_word_such_as_total_is_data_unless_it_adds_up(save, rows):
+    assert Pipeline.read(save("a.csv", "k,n\n" + rows)).count() == rows.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("a,a,a_2,a\n1,2,3,4\n", [{"a": "1", "a_3": "2", "a_2": "3", "a_4": "4"}]),
+        (
+            "a,,b,\n1,2,3,\n4,,6,\n",
+            [{"a": "1", "column2": "2", "b": "3"}, {"a": "4", "column2": "", "b": "6"}],
+        ),
+        (",,column1\nx,y,3\n", [{"column1_2": "x", "column2": "y", "column1": "3"}]),
+        ("a,\n1,x\n", [{"a": "1", "column2": "x"}]),
+        (
+            "a,b,\n" + "1,2,\n" * 30 + "3,4,late\n",
+            [{"a": "1", "b": "2"}] * 30 + [{"a": "3", "b": "4", "column3": "late"}],
+        ),
+        ("a,b\n\nx,1\ny,2\n", [{"a": "x", "b": "1"}, {"a": "y", "b": "2"}]),
+        ("a,b\n\nx,NA\n\ny,2\n", [{"a": "x", "b": "NA"}, {"a": "y", "b": "2"}]),
+    ],
+)
+def test_odd_headers_lose_nothing(save, content, rows):
+    for size in (3, 1000):
+        with flowmr.configure(split_size=size):
+            assert Pipeline.read(save("a.csv", content)).collect() == rows
+
+
+def test_a_repeated_column_is_chosen_by_its_new_name(save):
+    rows = Pipeline.read(save("a.csv", "n,n\n1,2\n"), columns=["n_2"], types={"n_2": int})
+    assert rows.collect() == [{"n_2": 2}]
+
+
+def test_the_column_path_doubts_bare_quotes_too(save):
+    rows = Pipeline.read(save("a.tsv", 'n\tk\n1\t"x\n2\ty"\n'), types={"n": int})
+    with pytest.raises(JobError, match="quoted=False"):
+        rows.key_by("k", "n").combine(sum).collect()
 
 
 def test_our_own_last_row_is_never_taken_for_totals(save):

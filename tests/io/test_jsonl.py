@@ -49,3 +49,31 @@ def test_deep_nesting_is_refused(backend, save, depth):
 def test_many_brackets_are_not_deep_nesting(save):
     save("a.jsonl", "[" + "[]," * 500 + '"' + "[" * 500 + '"]\n' + "[" * 200 + "]" * 200)
     assert Pipeline.read("a.jsonl").map(len).collect() == [501, 1]
+
+
+@pytest.mark.parametrize("target", ["a.jsonl", "a.txt", "a.csv"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        (1, "1"),
+        (-1e22, "-1e+22"),
+        (None, "null"),
+        (True, "true"),
+        ((1,), "[1]"),
+        (b"a", "a"),
+        (date.min, "0001-01-01"),
+    ],
+)
+def test_keys_that_would_collide_are_refused(target, keys):
+    with pytest.raises(JobError, match="two keys"):
+        Pipeline.from_items([{"deep": [dict.fromkeys(keys)]}]).write(target)
+
+
+def test_columns_that_would_collide_are_refused():
+    with pytest.raises(JobError, match="same column name"):
+        Pipeline.from_items([{1: "a", "1": "b"}]).write("a.csv")
+
+
+def test_keys_that_are_not_text_are_written_if_they_stay_apart():
+    Pipeline.from_items([{1: {"1": 0}, "2": '"1":', None: 3}]).write("a.jsonl")
+    assert Pipeline.read("a.jsonl").collect() == [{"1": {"1": 0}, "2": '"1":', "null": 3}]

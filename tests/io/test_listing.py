@@ -127,5 +127,5 @@ def test_a_workbook_is_neither_text_nor_a_folder(tmp_path):
     with pytest.raises(InputError, match="Save its sheet as CSV"):
         Pipeline.read(book).count()
     assert Pipeline.read_files(book).count() == 1
-    with pytest.raises(PlanError, match="writes no workbooks"):
+    with pytest.raises(PlanError, match=r"a workbook.*does not write"):
         Pipeline.from_items([1]).write(tmp_path / "out.xlsx")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import flowmr
 from flowmr import JobError, Pipeline
 from flowmr.core.errors import OutputError, PlanError, TransientError
 from flowmr.io import local_staging
@@ -266,3 +267,40 @@ def test_staging_is_no_more_open_than_what_it_replaces(save):
     (staging,) = Path().glob(".flowmr-staging-*")
     assert not staging.stat().st_mode & 0o007
     sink.abort()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("a.txt", "a.txt"),
+        ("a.txt", "real/../a.txt"),
+        ("real/out", "link/out/"),
+        ("out/inner/a.csv", "./out"),
+        ("real", "link/a.csv"),
+        ("out", "file://{here}/out"),
+        ("out", "local://{here}/out/a.txt"),
+        ("memory://bucket/out/", "memory://bucket/out/a.csv"),
+    ],
+)
+def test_sinks_that_overlap_are_refused_before_any_work(save, first, second):
+    save("a.txt", "old\n")
+    os.mkdir("real")
+    os.symlink("real", "link")
+    failing = Pipeline.from_items([0]).map(lambda n: 1 / n)
+    targets = [first, "out-2", second.format(here=os.getcwd())]
+    with pytest.raises(PlanError, match="place of its own"):
+        flowmr.run(*(failing.sink(target, overwrite=True) for target in targets))
+    assert (sorted(os.listdir()), lines_of("a.txt")) == (["a.txt", "link", "real"], ["old"])
+
+
+def test_sinks_whose_names_only_start_alike_are_apart():
+    flowmr.run(*(Pipeline.from_items([name]).sink(name) for name in ("out", "out2", "out.txt")))
+    assert lines_of("out*") == ["out", "out.txt", "out2"]
+
+
+def test_rejected_records_are_no_data_for_other_programs(backend):
+    rows = Pipeline.from_items(["1", "2", "x"]).map(lambda n: {"n": int(n)}, on_error="skip")
+    for overwrite in (False, True):
+        rows.write("out", format="jsonl", overwrite=overwrite)
+    assert [path.read_text() for path in Path("out").rglob("*.json*")] == ['{"n":1}\n{"n":2}\n']
+    assert [row["record"] for row in lines_of("out/_rejected")] == ["x"]

@@ -55,13 +55,18 @@ def test_compressed_csv_has_one_header(save):
     assert gzip.decompress(Path("a.csv.gz").read_bytes()) == b"n,m\n1,\n2,\n3,4\n"
 
 
-def test_tuples_have_a_header_only_if_named():
+def test_every_kind_of_record_has_a_header():
     Pipeline.from_items([("a", (1, None)), ("b,c", (2, [3]))]).write("a.csv")
     Pipeline.from_items([("a", 1)]).write("b.tsv", header=["word", "count"])
     Pipeline.from_items([namedtuple("Row", "x y")(1, 2)]).write("c.csv")
     Pipeline.from_items([]).write("d.csv", header=["x"])
     written = [Path(name).read_text() for name in ("a.csv", "b.tsv", "c.csv", "d.csv")]
-    assert written == ['a,1,\n"b,c",2,[3]\n', "word\tcount\na\t1\n", "x,y\n1,2\n", "x\n"]
+    assert written == [
+        'column1,column2,column3\na,1,\n"b,c",2,[3]\n',
+        "word\tcount\na\t1\n",
+        "x,y\n1,2\n",
+        "x\n",
+    ]
 
 
 @pytest.mark.parametrize("size", [2, 100])
@@ -79,7 +84,7 @@ def test_formulas_stay_text():
     assert stored == [*guarded, "-5", "-", "it's", "-1.5", "+44 20 1234"]
     assert Pipeline.read("a.csv").collect() == [{"=name": str(cell)} for cell in cells]
     Pipeline.from_items([("=1+1",)]).write("b.csv", guard_formulas=False)
-    assert Path("b.csv").read_text() == "=1+1\n"
+    assert Path("b.csv").read_text() == "column1\n=1+1\n"
 
 
 def test_an_apostrophe_from_elsewhere_is_kept(save):
