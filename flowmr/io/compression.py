@@ -85,8 +85,11 @@ def suffixes(name: str) -> tuple[str, str]:
 
     >>> suffixes("a.b/Flights.CSV.gz"), suffixes("a.b/notes")
     (('.csv', '.gz'), ('', ''))
+    >>> suffixes("tar://a.csv::s3://bucket/all.tar.gz")
+    ('.csv', '')
     """
-    stem, last = os.path.splitext(name.lower())
+    innermost = next((url for url in name.split("::") if "://" in url), name)
+    stem, last = os.path.splitext(innermost.lower())
     return (os.path.splitext(stem)[1], last) if last in CODECS else (last, "")
 
 

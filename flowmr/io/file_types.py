@@ -78,6 +78,7 @@ _READABLE = {
 }
 _BY_SUFFIX = {suffix: kind for kind in (*_OTHER_CODECS, *_OTHER_FORMATS) for suffix in kind.suffixes.split()}
 _TELLING = 4 << 10
+_CONTROLS = bytes(range(32)).translate(None, b"\t\n\r")
 
 
 def unhandled_type(suffix: str) -> FileType | None:
@@ -119,5 +120,6 @@ def binary_refusal(head: bytes, codec: str, file: str) -> InputError | None:
 
 
 def _may_be_binary(head: bytes) -> bool:
-    """Plain ASCII is text whatever it spells, and is spared the time that compiling the patterns takes."""
-    return bool(head[:_TELLING].translate(None, b"\t\n\r" + bytes(range(32, 127))))
+    """Without a control character it is text whatever it spells, and no pattern has to be compiled."""
+    start = head[:_TELLING]
+    return start.translate(None, _CONTROLS) != start

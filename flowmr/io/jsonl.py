@@ -9,7 +9,7 @@ from flowmr.core.chunks import Chunk
 from flowmr.io.lines import LineReader
 from flowmr.io.reader import Piece, refuse
 from flowmr.io.source import Reading
-from flowmr.io.values import UNWRITABLE, to_json
+from flowmr.io.values import UNWRITABLE, plain_json, to_json
 from flowmr.io.writer import Output, Writer, encode_each
 
 DEEPEST = 200
@@ -31,14 +31,18 @@ class JsonlWriter(Writer):
 
     def write(self, chunks: Iterator[list[Any]], output: Output) -> None:
         for records in chunks:
-            output.write(b"".join(encode_each(records, self.encode, "JSON Lines")))
+            output.write(self.encode_all(records))
+
+    def encode_all(self, records: list[Any]) -> bytes:
+        if (lines := plain_json(records)) and not _may_be_too_deep(lines):
+            return _encode_line("\n".join(lines))
+        return b"".join(encode_each(records, self.encode, "JSON Lines"))
 
     def encode(self, record: Any) -> bytes:
         line = to_json(record)
         if len(line) > DEEPEST and _has_many_brackets(line):
             _parse(line)  # refuses what could not be read back
-        # Only a lone surrogate cannot be encoded, and Python's escape for it is also JSON's.
-        return f"{line}\n".encode(errors="backslashreplace")
+        return _encode_line(line)
 
 
 class RejectedWriter(JsonlWriter):
@@ -46,10 +50,18 @@ class RejectedWriter(JsonlWriter):
 
     suffix = ""  # or a program that reads every .jsonl under the output would take them for data
 
+    def encode_all(self, records: list[Any]) -> bytes:
+        return b"".join(map(self.encode, records))
+
     def encode(self, record: dict[str, Any]) -> bytes:
         with suppress(Exception):
             return super().encode(record)
         return super().encode({name: _spellable(value) for name, value in record.items()})
+
+
+def _encode_line(line: str) -> bytes:
+    # Only a lone surrogate cannot be encoded, and Python's escape for it is also JSON's.
+    return f"{line}\n".encode(errors="backslashreplace")
 
 
 def _spellable(value: Any) -> Any:
@@ -63,7 +75,7 @@ def _spellable(value: Any) -> Any:
 
 def _parse_clean(lines: list[str]) -> list[Any] | None:
     """The values, if each line is just one value."""
-    if max(map(len, lines)) > DEEPEST and any(map(_has_many_brackets, lines)):
+    if _may_be_too_deep(lines):
         return None
     try:
         values = [value for line in lines for value, end in [_scan(line)] if end == len(line)]
@@ -95,6 +107,10 @@ def _parse(text: str) -> Any:
         if not (_has_many_brackets(text) and _too_deep(value)):
             return value
     raise ValueError(f"its JSON is nested deeper than the limit of {DEEPEST} levels")
+
+
+def _may_be_too_deep(lines: list[str]) -> bool:
+    return max(map(len, lines)) > DEEPEST and any(map(_has_many_brackets, lines))
 
 
 def _has_many_brackets(text: str) -> bool:

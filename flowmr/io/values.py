@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import chain
 from operator import countOf
 from typing import Any
@@ -77,6 +78,15 @@ def to_json(value: Any) -> str:
     if _CONVERTED_KEY.search(text):
         _check_keys(text)
     return text
+
+
+def plain_json(values: list[Any]) -> list[str] | None:
+    """`to_json` of each, quicker, if all keys are text."""
+    with suppress(*UNWRITABLE):
+        texts = list(map(_encode, values))
+        if not _CONVERTED_KEY.search("".join(texts)):
+            return texts
+    return None
 
 
 def in_fixed_order(members: Iterable[Any]) -> list[Any]:

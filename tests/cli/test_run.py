@@ -173,8 +173,12 @@ def test_cat_prints_every_format():
         *["a\\nb\t1\t", '\\xff\t{"k":[1]}'],
     ]
     with configure(backend="inline"):
-        Pipeline.from_items([("a", "b")] * 4).repartition(2).write("headless", "csv")
+        Pipeline.from_items([("a", "b")] * 4).repartition(2).write("headless", "csv", header=False)
     assert flowmr_command("cat", "headless").stdout == "a,b\n" * 4
+    with configure(backend="inline"):
+        Pipeline.from_items([("k", {1: "a", "1": "b"})]).write("clash.kv")
+    Path("clash.kv").rename("clash")
+    assert flowmr_command("cat", "clash").stdout == """k\t{"1":"a","'1'":"b"}\n"""
     as_json = flowmr_command("cat", "--json", "pairs").stdout.splitlines()
     assert list(map(json.loads, as_json)) == [["a\nb", [1, None]], ["\\xff", {"k": [1]}]]
 
