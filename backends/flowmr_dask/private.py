@@ -13,6 +13,7 @@ import dask.config
 from distributed import Scheduler, SchedulerPlugin, Security, Worker
 
 from flowmr.core.errors import ClusterError
+from flowmr.driver.machine import thread_limits
 from flowmr.driver.settings import Settings
 from flowmr.driver.tether import Channel, Tethered
 from flowmr.runtime.scratch import Scratch, clear_stale
@@ -46,6 +47,7 @@ class PrivateCluster:
 
     def __init__(self, settings: Settings, on_failure: Callable[[ClusterError], None]) -> None:
         self.environment = dict(os.environ)
+        self._limits = thread_limits(settings.workers)
         self._scratch = Scratch(None)
         self._temp_dir = settings.temp_dir
         self._lock = threading.Lock()
@@ -91,7 +93,7 @@ class PrivateCluster:
                 clear_stale(self._temp_dir)
 
     def _launch(self) -> Tethered:
-        self._processes.append(process := Tethered(__name__, self.environment))
+        self._processes.append(process := Tethered(__name__, self._limits | self.environment))
         return process
 
     def _introduce(self, process: Tethered, scheduler: str | None) -> str:

@@ -23,10 +23,10 @@ class _Slot:
         self.to_forget: list[str] = []
         self.thread: threading.Thread | None = None
 
-    def ready_worker(self) -> Worker:
+    def ready_worker(self, workers: int) -> Worker:
         if self.worker and not self.worker.usable():
             self.close()
-        self.worker = self.worker or Worker()
+        self.worker = self.worker or Worker(workers)
         return self.worker
 
     def forget_now(self) -> None:
@@ -117,7 +117,7 @@ class LocalBackend:
                     future = slot.future = next(iter(self._waiting))
                     task = self._waiting.pop(future)
                     output = self._files.create(task.group)
-                    worker = slot.ready_worker()
+                    worker = slot.ready_worker(self._size)
                 result = worker.run(task, output)
             except Exception as error:
                 result = error

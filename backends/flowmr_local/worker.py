@@ -8,6 +8,7 @@ from typing import NamedTuple
 from flowmr.core.errors import FlowError, WorkerLost
 from flowmr.core.parcel import Parcel
 from flowmr.driver.backend import Outcome, Task
+from flowmr.driver.machine import thread_limits
 from flowmr.driver.tether import Channel, Tethered
 from flowmr.runtime.blockfiles import Extent, extents, read_block, write_blocks
 from flowmr.runtime.hosting import Surroundings, adopt, forget_parcels, host_task
@@ -30,9 +31,9 @@ class Forget(NamedTuple):
 class Worker:
     """One thread at a time may use it, but any may `kill` it."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: int) -> None:
         self._environment = dict(os.environ)
-        self._process = Tethered(__name__, self._environment)
+        self._process = Tethered(__name__, thread_limits(workers) | self._environment)
         self._held: set[str] = set()
         self._killed = False
 

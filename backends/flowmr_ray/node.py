@@ -12,6 +12,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from flowmr.core.errors import ClusterError
+from flowmr.driver.machine import thread_limits
 from flowmr.driver.settings import Settings
 from flowmr.driver.tether import Channel, Tethered
 from flowmr.runtime.scratch import Scratch
@@ -60,7 +61,9 @@ class LocalNode:
             with open(os.path.join(self.folder, "ray_bootstrap_config.yaml"), "w") as file:
                 file.write("{}")
             self.environment = {**os.environ, "HOME": self.folder, "PYTHONUSERBASE": site.getuserbase()}
-            self._process = Tethered(__name__, {**self.environment, **variables})
+            self._process = Tethered(
+                __name__, {**thread_limits(settings.workers), **self.environment, **variables}
+            )
             cleanup.callback(self._process.close)
             cleanup.callback(self._process.kill)
             store = min(settings.workers * settings.memory, psutil.virtual_memory().available * 3 // 10)

@@ -1,40 +1,91 @@
 """Takes a snapshot of a user's function, with its closure and globals, when its step is added."""
 
-import dis
 import functools
 import inspect
 import io
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType, MappingProxyType
 from typing import Any
 from weakref import WeakValueDictionary
 
-import cloudpickle
-
 from flowmr.core import pickling
+from flowmr.core.class_versions import Versions, versions_of
 from flowmr.core.errors import PlanError
+from flowmr.core.generators import outermost, process_generators
+from flowmr.core.pickling import ModuleNotingPickler as ModuleNotingPickler
+from flowmr.core.seeds import new_seed
+from flowmr.core.splitting import SplittingPickler
+from flowmr.core.tables import Table
+from flowmr.core.variable_uses import names_in
 
-_by_payload: "WeakValueDictionary[int, Function]" = WeakValueDictionary()
+_by_contents: "WeakValueDictionary[int, Snapshot]" = WeakValueDictionary()
 
 
-class Function:
-    """A pickled callable, or aggregator. `modules` names the modules that it needs on a worker."""
+class Snapshot:
+    """A pickled value. `payload` refers to its `tables` and `buffers`, and goes on to list its generators."""
+
+    payload: bytes
+    tables: tuple[Table, ...] = ()
+    buffers: tuple[bytes, ...] = ()
+    modules: frozenset[str]
+    """Those that it needs on a worker."""
+    seeds: tuple[bytes, ...] = ()
+    """One for each of its random generators."""
+    process_generators: frozenset[str] = frozenset()
+    """Which of the process's own it has a copy of, as after `from random import random`."""
+    versions: Versions = MappingProxyType({})
+    classes: Mapping[str, type] = MappingProxyType({})
+    names: frozenset[str] = frozenset()
+    """The script's classes that it holds, and the names that its code mentions. Only the driver has these."""
+
+    def __init__(self, value: Any, name: str, seed_of: Callable[[Any], bytes] = new_seed) -> None:
+        for nested in (True, False):
+            pickler = SplittingPickler(buffer := io.BytesIO(), nested)
+            _dump(pickler, value, name)
+            if not pickler.breaks_an_alias():
+                break
+        if generators := outermost(pickler.generators):
+            pickler.dump(generators)
+            self.seeds = tuple(map(seed_of, generators))
+            shared = process_generators().items()
+            self.process_generators = frozenset(name for name, each in shared if each in generators)
+        self.modules, self.names = frozenset(pickler.modules), frozenset(pickler.names)
+        self.classes, self.versions = pickler.classes, versions_of(pickler.classes, pickler.functions)
+        contents = buffer.getvalue(), pickler.tables(), tuple(pickler.buffers)
+        # The rounds of a loop capture the same closure again and again, and all are kept.
+        twin = _by_contents.get(key := hash(contents))
+        if twin and (twins := (twin.payload, twin.tables, twin.buffers)) == contents:
+            contents = twins
+        self.payload, self.tables, self.buffers = contents
+        _by_contents[key] = self
+
+    def whole(self) -> bytes:
+        """All of it as one pickle, for `load_code`."""
+        return pickling.whole(self.payload, [table.data for table in self.tables], self.buffers)
+
+    def load(self) -> Any:
+        """A fresh copy, which shares no mutable object with the original."""
+        return pickling.load_code(self.whole())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("classes", "names")}
+
+
+class Function(Snapshot):
+    """A pickled callable, or aggregator."""
+
+    record_classes: Snapshot | None = None
+    """The classes that its records may have and that it does not name, as they were at its step."""
 
     def __init__(self, function: Any) -> None:
         self.name = name_of(function)
         if isinstance(type(function).__call__, FunctionType) and not isinstance(function, type):
-            # All steps share one class, but a bound method is a copy, with its own snapshot of the globals.
             function = function.__call__
         self.yields = inspect.isgeneratorfunction(function)
-        payload, self.modules = snapshot(function, self.name)
-        # The rounds of a loop capture the same closure again and again, and all are kept.
-        twin = _by_payload.get(hash(payload))
-        self.payload: bytes = twin.payload if twin and twin.payload == payload else payload
-        _by_payload[hash(payload)] = self
+        super().__init__(function, self.name)
 
-    def load(self) -> Any:
-        """A fresh copy, which shares no mutable object with the original."""
-        return pickling.load_code(self.payload)
+    def all_versions(self) -> Versions:
+        return {**self.record_classes.versions, **self.versions} if self.record_classes else self.versions
 
     def __repr__(self) -> str:
         return self.name
@@ -50,8 +101,12 @@ def name_of(function: Any) -> str:
 
 def snapshot(value: Any, name: str) -> tuple[bytes, frozenset[str]]:
     """Pickle `value` for workers, and list the modules that it refers to."""
-    buffer = io.BytesIO()
-    pickler = ModuleNotingPickler(buffer)
+    pickler = ModuleNotingPickler(buffer := io.BytesIO())
+    _dump(pickler, value, name)
+    return buffer.getvalue(), frozenset(pickler.modules)
+
+
+def _dump(pickler: ModuleNotingPickler, value: Any, name: str) -> None:
     try:
         pickler.dump(value)
     except Exception as error:
@@ -61,34 +116,6 @@ def snapshot(value: Any, name: str) -> tuple[bytes, frozenset[str]]:
             f"{name} cannot be sent to workers: {holder} a {type(culprit).__name__}, which cannot be "
             f"pickled ({error}). Create it inside the function, or in the setup of map_batches"
         ) from None
-    return buffer.getvalue(), frozenset(pickler.modules)
-
-
-class ModuleNotingPickler(pickling.CodePickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.modules: set[str] = set()
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, ModuleType):
-            self.modules.add(value.__name__)
-        elif isinstance(value, CodeType):
-            self.modules.update(_imported_by(value))
-        elif reduced is not NotImplemented:
-            if isinstance(value, type):
-                pickling.defined_here.add(value)
-        elif callable(value) and isinstance(module := getattr(value, "__module__", None), str):
-            self.modules.add(module)
-        return reduced
-
-
-def _imported_by(code: CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "IMPORT_NAME" and instruction.argval:
-            yield instruction.argval
-        elif isinstance(instruction.argval, CodeType):
-            yield from _imported_by(instruction.argval)
 
 
 def _find_unpicklable(value: Any, path: list[str], seen: set[int]) -> tuple[list[str], Any]:
@@ -98,7 +125,7 @@ def _find_unpicklable(value: Any, path: list[str], seen: set[int]) -> tuple[list
         if id(part) in seen:
             continue
         try:
-            cloudpickle.dumps(part)
+            pickling.CodePickler(io.BytesIO()).dump(part)
         except Exception:
             return _find_unpicklable(part, [*path, repr(name)], seen)
     return path, value
@@ -127,8 +154,3 @@ def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(value.values())
     elif not isinstance(value, io.IOBase):
         yield from getattr(value, "__dict__", {}).items()
-
-
-def names_in(code: CodeType) -> set[str]:
-    nested = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return set(code.co_names).union(*nested)

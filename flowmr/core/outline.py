@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
-import cloudpickle
+from flowmr.core.pickling import ModuleNotingPickler
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -89,17 +89,9 @@ def statements_by_name(body: list[ast.stmt]) -> dict[str, list[ast.stmt]]:
 
 def defined_by_value(value: Any) -> list[FunctionType | type]:
     """The functions and classes within `value` that are pickled whole, because they cannot be imported."""
-    found: list[FunctionType | type] = []
-
-    class Finder(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, part: Any) -> Any:
-            reduced = super().reducer_override(part)
-            if reduced is not NotImplemented and isinstance(part, FunctionType | type):
-                found.append(part)
-            return reduced
-
-    Finder(io.BytesIO()).dump(value)
-    return found
+    pickler = ModuleNotingPickler(io.BytesIO())
+    pickler.dump(value)
+    return [*pickler.functions, *pickler.classes.values()]
 
 
 def _definitions(module: ast.Module) -> Iterator[Definition]:

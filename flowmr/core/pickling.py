@@ -1,21 +1,26 @@
 """Pickles records, so that instances of a script's own classes come back as those classes.
 
 cloudpickle gives each such class an id, and on loading rewrites the class that already has that id. That
-must never happen to the user's original, nor on the arrival of mere records.
+must never outlast a task for the user's original, nor happen on the arrival of mere records.
+
+This is the only file that uses cloudpickle's private names. Stored failure records name `_known_class`,
+`load_code` and `_load_whole`.
 """
 
 import io
-import marshal
 import pickle
-from functools import cached_property
-from types import CodeType, FunctionType
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import cloudpickle
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_ID, _class_setstate, _get_or_create_tracker_id
 
+from flowmr.core import reducers
+from flowmr.core.generators import generator_kinds, is_generator
 from flowmr.core.immutable import all_immutable
+from flowmr.core.variable_uses import names_in, operands
 
 _MOST_CLASSES = 24
 
@@ -48,7 +53,37 @@ loads = pickle.loads
 
 def load_code(payload: bytes) -> Any:
     """Load what cloudpickle wrote, leaving original classes as they are."""
-    return _CodeUnpickler(io.BytesIO(payload)).load()
+    return CodeUnpickler(payload).load()
+
+
+def whole(payload: bytes, tables: Sequence[bytes], buffers: Sequence[bytes]) -> bytes:
+    """One pickle for `load_code`, of a value whose tables and buffers were pickled apart."""
+
+    class Whole:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _load_whole, (payload, tables, buffers)
+
+    return pickle.dumps(Whole()) if tables or buffers else payload
+
+
+def _load_whole(payload: bytes, tables: Sequence[bytes], buffers: Sequence[bytes]) -> Any:
+    return CodeUnpickler(payload, list(map(loads, tables)), map(bytearray, buffers)).load()
+
+
+def class_id(cls: type) -> str:
+    """What a class that is pickled by value is known by in every process."""
+    return str(_get_or_create_tracker_id(cls))
+
+
+def classes_of_records() -> list[type]:
+    """The classes that this process has pickled by value as part of a record."""
+    return list(_definitions)
+
+
+def fill_class(cls: type, state: Any) -> Iterable[str]:
+    """Give a class the attributes that it was pickled with, and name them."""
+    _class_setstate(cls, state)
+    return list(state[0])
 
 
 def _plain(value: Any) -> bytes | None:
@@ -92,11 +127,42 @@ class _NotInMemo(Exception):
 
 class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):  # cloudpickle would drop its file name, which tracebacks need
-            return marshal.loads, (marshal.dumps(value),)
-        if type(value) is cached_property:  # in Python 3.11 it holds a lock
-            return cached_property, (value.func,), {"attrname": value.attrname}
-        return super().reducer_override(value)
+        reduced = reducers.reduce(value)
+        return super().reducer_override(value) if reduced is NotImplemented else reduced
+
+
+class ModuleNotingPickler(CodePickler):
+    """Notes the modules that a worker needs, the random generators, and what is pickled by value."""
+
+    def __init__(self, file: io.BytesIO, buffer_callback: Callable[[Any], bool] | None = None) -> None:
+        super().__init__(file, buffer_callback=buffer_callback)
+        self.modules: set[str] = set()
+        self.names: set[str] = set()
+        """The global variables and attributes that the functions mention."""
+        self.generators: list[Any] = []
+        self.functions: list[FunctionType] = []
+        self.classes: dict[str, type] = {}
+        self._generator_kinds = generator_kinds()
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, FunctionType):
+            self.names |= names_in(value.__code__)
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, CodeType):
+            self.modules.update(filter(None, operands(value, "IMPORT_NAME")))
+        elif is_generator(value, self._generator_kinds):
+            self.generators.append(value)
+        elif reduced is NotImplemented:
+            if callable(value) and isinstance(module := getattr(value, "__module__", None), str):
+                self.modules.add(module)
+        elif isinstance(value, FunctionType):
+            self.functions.append(value)
+        elif isinstance(value, type) and reduced[-1] is _class_setstate:
+            defined_here.add(value)
+            self.classes[class_id(value)] = value
+        return reduced
 
 
 class _PlainPickler(pickle.Pickler):
@@ -123,18 +189,34 @@ class _RecordPickler(CodePickler):
         if value not in _definitions:
             CodePickler(definition := io.BytesIO()).dump(value)
             _definitions[value] = definition.getvalue()
-        return _known_class, (_get_or_create_tracker_id(value), _definitions[value])
-
-
-class _CodeUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return _fill_copied_class if found is _class_setstate else found
+        return _known_class, (class_id(value), _definitions[value])
 
 
 def _fill_copied_class(cls: type, state: Any) -> None:
     if cls not in defined_here:
-        _class_setstate(cls, state)
+        fill_class(cls, state)
+
+
+class CodeUnpickler(pickle.Unpickler):
+    """`fill` is called with each class that was pickled by value, and its state."""
+
+    def __init__(
+        self,
+        payload: bytes,
+        tables: Sequence[Any] = (),
+        buffers: Iterable[Any] = (),
+        fill: Callable[[type, Any], None] = _fill_copied_class,
+    ) -> None:
+        super().__init__(io.BytesIO(payload), buffers=buffers)
+        self._tables = tables
+        self._fill = fill
+
+    def persistent_load(self, number: int) -> Any:
+        return self._tables[number]
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._fill if found is _class_setstate else found
 
 
 def _known_class(tracker_id: str, definition: bytes) -> Any:

@@ -1,12 +1,13 @@
 """Runs a plan's stages in order, and settles on the way what depends on the data: sizes, ranges and joins."""
 
+import sys
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Self
 
-from flowmr.core.capture import snapshot
+from flowmr.core.capture import Snapshot, snapshot
 from flowmr.driver import layouts
 from flowmr.driver.audits import audit
 from flowmr.driver.progress import bars_shown
@@ -15,8 +16,9 @@ from flowmr.driver.registry import backend_for
 from flowmr.driver.runs import Layout, StageRun, Work, new_group
 from flowmr.driver.scans import Scan
 from flowmr.driver.scheduler import Scheduler
+from flowmr.driver.seeding import Seeding, stage_seeder
 from flowmr.driver.settings import Settings
-from flowmr.driver.shipping import gather_code
+from flowmr.driver.shipping import own_modules, pack_code
 from flowmr.driver.sizing import (
     SMALL_JOB,
     WEIGHT_PER_BYTE,
@@ -29,6 +31,7 @@ from flowmr.plan import ops
 from flowmr.plan.nodes import Node, inputs_first, walk
 from flowmr.plan.optimise import optimise
 from flowmr.plan.stages import Feed, Stage, all_stages, cut
+from flowmr.runtime.logs import LogSettings
 from flowmr.runtime.messages import Lane, Program
 
 _BROADCASTABLE = {"inner": (1, 0), "left": (1,), "semi": (1,), "anti": (1,), "right": (0,), "outer": ()}
@@ -46,7 +49,10 @@ class Execution:
         self._scans = scans
         self._modules = frozenset().union(*(_modules_of(node.op) for node in walk(roots)))
         self._modules |= snapshot(settings.params, "params")[1]
-        self._code = gather_code(self._modules)
+        own = own_modules(self._modules)
+        self._code = pack_code(own, tuple(sys.argv))
+        self._seeding = Seeding(own)
+        self._logs = LogSettings.of_this_process()
         self.scheduler = Scheduler(backend_for(settings), settings.retries)
         self._finished: dict[Stage, StageRun] = {}
         self._sizes: dict[Stage, int] = {}
@@ -54,9 +60,11 @@ class Execution:
         self._sides = {feed.head: feed.stages for feed in feeds}
 
     def __enter__(self) -> Self:
+        self._seeding.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._seeding.finish(self.runs)
         self.scheduler.close()
         _free_dropped_caches()
 
@@ -70,14 +78,17 @@ class Execution:
 
     def add(self, layout: Layout, output: ops.Op, **exchange: Any) -> StageRun:
         settings = self.settings
+        seed_of = stage_seeder(layout.lanes, output)
         program = Program(
             new_group(),
             layout.lanes,
             output,
             settings.memory,
             settings.temp_dir,
-            settings.params,
+            Snapshot(settings.params, "params", seed_of),
             bars_shown=bars_shown(),
+            seeds=self._seeding.for_stage(len(self.runs), seed_of),
+            logs=self._logs,
             **exchange,
         )
         self.runs.append(StageRun(layout, program, self._code, self._modules, settings))

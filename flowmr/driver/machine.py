@@ -16,6 +16,15 @@ def usable_cores() -> int:
     return min([cores, *quotas])
 
 
+def thread_limits(workers: int) -> dict[str, str]:
+    """Variables that keep a worker's libraries to its share of the cores. The user's own go over them.
+
+    OpenBLAS, MKL, BLIS, numexpr and Arrow follow OpenMP's, unless the user has set their own.
+    """
+    share = str(max(1, usable_cores() // workers))
+    return dict.fromkeys(("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "POLARS_MAX_THREADS"), share)
+
+
 @cache
 def task_memory() -> int:
     """A quarter of each core's share: the rest is for the interpreter, the engine and the page cache."""

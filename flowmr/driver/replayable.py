@@ -47,7 +47,7 @@ def _record_of(task: TaskRun, failure: Failure, message: str) -> FailureRecord |
     kind, options, functions, arguments = call
     if arguments is None or len(arguments) > LARGEST_RECORD:
         raise ReplayError(_TOO_LARGE)
-    payloads = [function.payload if isinstance(function, Function) else None for function in functions]
+    payloads = [function.whole() if isinstance(function, Function) else None for function in functions]
     if sum(map(len, filter(None, payloads))) + len(arguments) > LARGEST_RECORD:
         raise ReplayError(f"with what its function captured, it comes to over {LARGEST_RECORD >> 20} MB")
     settings = task.stage.settings

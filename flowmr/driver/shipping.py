@@ -43,16 +43,20 @@ def carrying(**parts: Any) -> Iterator[None]:
 
 
 def gather_code(modules: Collection[str]) -> Parcel:
-    """The current folder, and whichever of `modules` are the user's own, with all that they import."""
-    found = own_modules(modules)
+    """For a submitted job, which is stored, and so leaves out arguments that may hold a credential."""
+    return pack_code(own_modules(modules), ())
+
+
+def pack_code(found: dict[str, Module], argv: tuple[str, ...]) -> Parcel:
+    """These modules, with the current folder and the script's arguments, which they may read at import."""
     if (size := sum(len(module.source) for module in found.values())) > MOST_CODE_BYTES:
         largest = max(found.values(), key=lambda module: len(module.source))
         raise PlanError(
             f"The job's own modules come to {size >> 20} MB, and at most {MOST_CODE_BYTES >> 20} MB are sent "
             f"to workers. The largest is {largest.path}. Keep data in files, or install the package."
         )
-    code = Code(current_folder(), dict(sorted(found.items())), _carried[-1].files)
-    digest = hashlib.blake2b(repr((code.folder, code.files)).encode(), digest_size=16)
+    code = Code(current_folder(), dict(sorted(found.items())), _carried[-1].files, argv)
+    digest = hashlib.blake2b(repr((code.folder, code.files, code.argv)).encode(), digest_size=16)
     for name, module in code.modules.items():
         digest.update(repr((name, module.path, module.folders, _digest(module.source))).encode())
     return Parcel(f"code-{digest.hexdigest()}", pickle.dumps(code))

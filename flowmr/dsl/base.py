@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from flowmr.core.capture import Function
 from flowmr.core.errors import PlanError
 from flowmr.core.own_code import PACKAGE_FOLDER
+from flowmr.dsl.record_classes import capture_record_classes
 from flowmr.plan.nodes import Node
 from flowmr.plan.ops import Label, Op
 
@@ -31,6 +32,7 @@ class Chain(Generic[T_co]):
                 "A pipeline starts from a source: Pipeline.read(path) or Pipeline.from_items(items)"
             )
         self.node = node
+        capture_record_classes(node)
 
     def _then(self, op: Op, *others: "Chain[Any]") -> "Pipeline[Any]":
         for other in others:

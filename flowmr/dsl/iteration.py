@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from flowmr.core.errors import PlanError
+from flowmr.core.seeds import numbered_within
 from flowmr.driver.actions import fill
 from flowmr.dsl.base import Chain, pipeline_of
+from flowmr.dsl.record_classes import pass_classes_on
 from flowmr.plan import ops
 from flowmr.plan.nodes import Node, cached, rewrite
 
@@ -20,14 +22,18 @@ def unroll(
     most_rounds: int | None = None,
 ) -> Node:
     current = _settled(start, label)
+    pass_classes_on(start, current)
     constants = _Constants(start, current)
-    for _ in range(max_rounds)[:most_rounds]:
-        following = step(pipeline_of(current))
-        if not isinstance(following, Chain):
-            raise PlanError(f"The step of {label} must return a Pipeline, not a {type(following).__name__}")
-        previous, current = current, _settled(constants.kept_in(following.node), label)
-        if until and until(pipeline_of(previous), pipeline_of(current)):
-            return current
+    with numbered_within(label):
+        for _ in range(max_rounds)[:most_rounds]:
+            following = step(pipeline_of(current))
+            if not isinstance(following, Chain):
+                kind = type(following).__name__
+                raise PlanError(f"The step of {label} must return a Pipeline, not a {kind}")
+            previous, current = current, _settled(constants.kept_in(following.node), label)
+            pass_classes_on(following.node, current)
+            if until and until(pipeline_of(previous), pipeline_of(current)):
+                return current
     if until and most_rounds is None:
         message = f"{label} at {label.site} used all {max_rounds} rounds, and its until was never met"
         warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -1,4 +1,4 @@
-"""Runs tasks with the user's modules as the driver shipped them, in the driver's current folder."""
+"""Runs tasks with the user's modules as the driver shipped them, and with its folder and arguments."""
 
 import importlib
 import linecache
@@ -33,6 +33,7 @@ class Code(NamedTuple):
     folder: str | None
     modules: dict[str, Module]
     files: Files | None = None
+    argv: tuple[str, ...] = ()
 
 
 class _Loader(SourceFileLoader):
@@ -90,7 +91,8 @@ class _Version:
         self._imported = self._take_modules()
         sys.modules.update(self._displaced)
 
-    def enter_folder(self, fallback: str) -> None:
+    def enter(self, fallback: str) -> None:
+        sys.argv = list(self._code.argv or sys.argv)
         if self._code.files:
             self._code.files.provide()
         try:
@@ -128,7 +130,7 @@ class _Gate:
                 self._queue.remove(turn)
                 self._changed.notify_all()
             self._home = self._home or current_folder() or os.sep
-            self._switch_to(parcel).enter_folder(self._home)
+            self._switch_to(parcel).enter(self._home)
             self._running.add(turn)
 
     def leave(self, turn: object) -> None:

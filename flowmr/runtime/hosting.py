@@ -55,7 +55,7 @@ def host_task(
     _hosting.set(True)
     try:
         with versions.activated(code) if code else nullcontext():
-            return (yield from execute(program, spec, fetch))
+            return (yield from execute(program, spec, fetch, in_driver=code is None))
     finally:
         _hosting.set(False)
         for stream in (sys.stdout, sys.stderr):

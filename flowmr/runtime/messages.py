@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from flowmr.core.capture import Function, Snapshot
 from flowmr.core.chunks import Place
 from flowmr.io.source import Split
 from flowmr.plan.ops import Label, Op
+from flowmr.runtime.logs import LogSettings
 
 LARGEST_KEYS = 5
 
@@ -19,6 +21,22 @@ class Lane(NamedTuple):
     steps: tuple[Op, ...]
 
 
+def functions_of(op: Op) -> list[Function]:
+    return [value for value in vars(op).values() if isinstance(value, Function)]
+
+
+class Seeds(NamedTuple):
+    """A stage's seeds for the random generators that its functions reach without capturing them."""
+
+    process: Mapping[str, bytes]
+    states: Mapping[str, Any]
+    """The driver's, of the generators of `random` and `numpy.random`."""
+    modules: Mapping[str, Mapping[tuple[str, int], bytes]]
+    """For each of the user's modules. See `generators_in`."""
+    other: bytes
+    """For a module's generator that the driver does not have."""
+
+
 @dataclass(frozen=True)
 class Program:
     """What all tasks of a stage share."""
@@ -28,7 +46,7 @@ class Program:
     output: Op
     memory: int
     temp_dir: str | None
-    params: Mapping[str, Any] = field(repr=False)
+    params: Snapshot = field(repr=False)
     side: int = 0
     """Which input of the output's exchange this stage is."""
     partitions: int = 1
@@ -40,6 +58,8 @@ class Program:
     bounds: Any = None
     """A sort's ranges."""
     bars_shown: bool = False
+    seeds: Seeds = field(default=Seeds({}, {}, {}, b""), repr=False)
+    logs: LogSettings | None = None
 
 
 class Input(NamedTuple):
@@ -135,4 +155,6 @@ class Report:
     key_measure: str = ""
     step_seconds: dict[Label, float] = field(default_factory=dict)
     """Where the sampler found the task."""
+    drew_from: set[str] = field(default_factory=set)
+    """Which of the process's own random generators it used."""
     failure: Failure | None = None

@@ -10,13 +10,14 @@ from flowmr.core.capture import Function
 from flowmr.core.chunks import Place
 from flowmr.io.source import Reading
 from flowmr.plan.ops import Label
+from flowmr.runtime import process_state
 from flowmr.runtime.failures import describe_error, portable
+from flowmr.runtime.loading import Loader
 from flowmr.runtime.messages import Program, Rejection, Report, Spec
+from flowmr.runtime.random_streams import Streams
 from flowmr.runtime.spill import SpilledList, SpillFile
 
 T = TypeVar("T")
-
-_CHEAP_TO_LOAD = 256 << 10
 
 _this_thread = threading.local()
 _running: list["TaskState"] = []
@@ -50,16 +51,16 @@ class TaskState:
         self.spill = self.cleanup.enter_context(SpillFile(program.temp_dir, self.remember))
         self.rejections = SpilledList(self.spill)
         self._kept = kept
+        self.streams = Streams(program.seeds, spec.partition)
+        self._loader = Loader(self)
 
     def load(self, function: Function) -> Any:
-        """Each task gets its own copy, so that none sees what another left behind, unless that is costly."""
-        if len(function.payload) < _CHEAP_TO_LOAD:
-            return function.load()
-        return self.once_per_worker(function, function.load)
+        """A copy for this task, with random streams of its own and nothing that another task left behind."""
+        return self._loader.function(function)
 
     def set_up(self, setup: Function) -> Any:
         """What a step's `setup` returns. It runs once in each process."""
-        return self.once_per_worker(setup, lambda: setup.load()())
+        return self._loader.set_up(setup)
 
     def once_per_worker(self, key: Any, make: Callable[[], T]) -> T:
         """What `make` returns, kept for this stage's later tasks in this process."""
@@ -68,6 +69,11 @@ class TaskState:
                 self._kept[key] = make()
         made: T = self._kept[key]
         return made
+
+    def let_go(self) -> None:
+        """A finished task may linger in a reference cycle, and must not keep its stage's tables alive."""
+        self._kept = {}
+        self._loader = Loader(self)
 
     def reject(self, label: Label, place: Place, record: Any, error: Exception) -> None:
         summary = describe_error(error)
@@ -88,7 +94,7 @@ class TaskState:
             raise
 
     def context(self) -> Context:
-        return Context(self.input_file, self.spec.partition, self.spec.attempt, self.program.params)
+        return Context(self.input_file, self.spec.partition, self.spec.attempt, self._loader.params)
 
 
 @contextmanager
@@ -97,9 +103,10 @@ def running(task: TaskState) -> Iterator[None]:
     _this_thread.task = task
     _running.append(task)
     try:
-        with task.cleanup:
+        with process_state.borrowed(), task.streams.installed(task.report.drew_from), task.cleanup:
             yield
     finally:
+        task.let_go()
         _running.remove(task)
         _this_thread.task = outer
 

@@ -16,6 +16,7 @@ from flowmr.core.parcel import Parcel
 from flowmr.runtime.blocks import REJECTS, Block, Outbox, chunk_frame
 from flowmr.runtime.failures import failure_from
 from flowmr.runtime.inputs import Fetch, Inputs
+from flowmr.runtime.loading import free_setups
 from flowmr.runtime.messages import Program, Report
 from flowmr.runtime.outputs import frames_of
 from flowmr.runtime.sampling import sampled
@@ -32,7 +33,9 @@ _loaded: dict[str, tuple[Program, dict[Any, Any]]] = {}
 _lock = threading.Lock()
 
 
-def execute(program: Parcel, spec: bytes, fetch: Fetch) -> Generator[bytes, None, bytes]:
+def execute(
+    program: Parcel, spec: bytes, fetch: Fetch, in_driver: bool = True
+) -> Generator[bytes, None, bytes]:
     """Yield the task's blocks, and return its report, which tells of any failure."""
     report = Report()
     started = time.time()
@@ -42,6 +45,8 @@ def execute(program: Parcel, spec: bytes, fetch: Fetch) -> Generator[bytes, None
         task = TaskState(loaded, pickling.loads(spec), kept)
         report = task.report
         with running(task), _rare_collections(), sampled(task), printing_over_bars(loaded.bars_shown):
+            if loaded.logs and not in_driver:
+                loaded.logs.apply()
             for block in _blocks(task, Inputs(task, fetch)):
                 report.blocks.append((block.channel, crc32(block.data)))
                 report.bytes_out += len(block.data)
@@ -66,6 +71,7 @@ def forget(keys: Iterable[str]) -> None:
     with _lock:
         for key in keys:
             _loaded.pop(key, None)
+    free_setups()
 
 
 def _blocks(task: TaskState, inputs: Inputs) -> Iterator[Block]:

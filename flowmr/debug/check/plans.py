@@ -94,6 +94,8 @@ def _with_spy(journal: Journal, node: Node) -> Node:
         name: spied(function, _ROLES.get(type(op), "answer"), replace(post, part=part))
         for part, (name, function) in enumerate(_functions(op).items())
     }
+    for name, function in _functions(op).items():
+        spies[name].versions = dict(function.all_versions())
     return Node(replace(op, **spies) if spies else op, inputs)
 
 

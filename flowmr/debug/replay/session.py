@@ -12,6 +12,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from flowmr.core import pickling
+from flowmr.core.capture import Snapshot
 from flowmr.core.own_code import PACKAGE_FOLDER
 from flowmr.debug.replay.calls import CALLS, outcome_of
 from flowmr.debug.replay.refreshing import refresh
@@ -70,7 +71,8 @@ def _load(record: FailureRecord) -> tuple[list[Any], Any, dict[str, Any]]:
 
 
 def _task_for(record: FailureRecord, params: Mapping[str, Any], settings: Settings) -> TaskState:
-    program = Program("replay", (), ops.Op(ops.Label("replay")), settings.memory, settings.temp_dir, params)
+    output = ops.Op(ops.Label("replay"))
+    program = Program("replay", (), output, settings.memory, settings.temp_dir, Snapshot(params, "params"))
     task = TaskState(program, Spec(record.partition, record.attempt, 0, (), 0, 0, ()), {})
     task.input_file = record.input_file
     return task

@@ -1,0 +1,116 @@
+"""Pickles a function with its large tables, arrays and models apart, so that tasks need not load those."""
+
+import io
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pickle import PickleBuffer
+from types import BuiltinMethodType
+from typing import Any
+
+from flowmr.core.pickling import ModuleNotingPickler
+from flowmr.core.tables import CONTAINERS, FEWEST_ITEMS, Sharing, Table, mutable_parts
+from flowmr.core.variable_uses import LOOKUPS, READS, globals_of, uses_of
+
+_LARGE = 256 << 10
+_MOST_MODELS_TRIED = 200
+_DATA_LIBRARIES = ("numpy", "pandas", "scipy", "flowmr")
+_METHODS = {"get": "get", "__getitem__": "[]", "__contains__": "in"}
+
+
+class SplittingPickler(ModuleNotingPickler):
+    """With `nested`, it also sets apart tables that hold mutable values."""
+
+    def __init__(self, file: io.BytesIO, nested: bool) -> None:
+        self.buffers: list[bytes] = []
+        super().__init__(file, self._keep_in_pickle)
+        self._nested = nested
+        self._numbers: dict[int, int | None] = {}
+        self._apart: list[tuple[Any, bytes, set[int]]] = []
+        self._references: Counter[int | None] = Counter()
+        self._methods: list[BuiltinMethodType] = []
+        self._models_tried = 0
+        self._alive: list[Any] = []
+
+    def persistent_id(self, value: Any) -> int | None:
+        kind = type(value)
+        if kind in (str, int, float):
+            return None
+        if id(value) not in self._numbers:
+            self._alive.append(value)
+            self._numbers[id(value)] = self._set_apart(value)
+            if kind is BuiltinMethodType:
+                self._methods.append(value)
+        self._references[self._numbers[id(value)]] += 1
+        return self._numbers[id(value)]
+
+    def breaks_an_alias(self) -> bool:
+        """Whether something in a table can also be reached from outside it."""
+        taken = set(self._numbers)
+        for _, _, parts in self._apart:
+            if not taken.isdisjoint(parts):
+                return True
+            taken |= parts
+        return False
+
+    def tables(self) -> tuple[Table, ...]:
+        return tuple(Table(data, self._sharing(value, bool(parts))) for value, data, parts in self._apart)
+
+    def _keep_in_pickle(self, buffer: PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes < _LARGE:
+            return True
+        self.buffers.append(raw.tobytes())
+        return False
+
+    def _set_apart(self, value: Any) -> int | None:
+        parts: set[int] | None = set()
+        if type(value) in CONTAINERS:
+            parts = mutable_parts(value) if len(value) >= FEWEST_ITEMS else None
+        elif not self._is_large_model(value):
+            return None
+        if parts is None or (parts and not self._nested):
+            return None
+        pickler = ModuleNotingPickler(data := io.BytesIO())
+        pickler.dump(value)
+        self.modules |= pickler.modules
+        self._apart.append((value, data.getvalue(), parts))
+        return len(self._apart) - 1
+
+    def _is_large_model(self, value: Any) -> bool:
+        """An installed library's own object may take any time to load."""
+        module = str(type(value).__module__)
+        if self._models_tried == _MOST_MODELS_TRIED or module.partition(".")[0] in _DATA_LIBRARIES:
+            return False
+        if "-packages" not in str(getattr(sys.modules.get(module), "__file__", "")):
+            return False
+        self._models_tried += 1
+        pickler = ModuleNotingPickler(data := io.BytesIO())
+        pickler.dump(value)
+        return data.tell() >= _LARGE and not (pickler.generators or pickler.classes or pickler.functions)
+
+    def _sharing(self, value: Any, nested: bool) -> Sharing:
+        if type(value) not in CONTAINERS or (isinstance(value, tuple | frozenset) and not nested):
+            return "share"
+        holders = list(self._uses_by_holder(value))
+        uses = set().union(*holders)
+        if len(holders) != self._references[self._numbers[id(value)]] or type(value) is defaultdict:
+            uses.add("?")
+        if nested:
+            return "copy rows" if type(value) is dict and uses <= LOOKUPS else "load"
+        return "share" if uses <= READS else "copy"
+
+    def _uses_by_holder(self, value: Any) -> Iterator[set[str]]:
+        """How it is used through each of the variables and bound methods that the pickle has it in."""
+        cells: dict[int, set[str]] = defaultdict(set)
+        for function in self.functions:
+            code = function.__code__
+            for name in globals_of(code):
+                if function.__globals__.get(name) is value:
+                    yield uses_of(name, code)
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                with suppress(ValueError):  # it is empty
+                    if cell.cell_contents is value:
+                        cells[id(cell)] |= uses_of(name, code)
+        yield from cells.values()
+        yield from ({_METHODS.get(each.__name__, "?")} for each in self._methods if each.__self__ is value)

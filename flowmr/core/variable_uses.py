@@ -1,0 +1,70 @@
+"""Reads from bytecode how a function uses one of its global or closure variables."""
+
+import dis
+from collections.abc import Iterator, Sequence
+from types import CodeType
+
+LOOKUPS = frozenset({"[]", "in", "get", "len"})
+READS = LOOKUPS | {"for", "keys", "values", "items", "index", "count", "isdisjoint", "intersection"}
+
+_REFLECTION = frozenset({"globals", "locals", "vars", "eval", "exec", "__globals__", "__closure__"})
+_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_CLASSDEREF", "LOAD_FROM_DICT")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_in(constant)
+
+
+def names_in(code: CodeType) -> set[str]:
+    return {name for each in codes_in(code) for name in each.co_names}
+
+
+def operands(code: CodeType, *operations: str) -> set[str]:
+    """The names that these operations, such as `STORE_GLOBAL`, are applied to."""
+    instructions = (each for inner in codes_in(code) for each in dis.get_instructions(inner))
+    return {each.argval for each in instructions if each.opname in operations}
+
+
+def globals_of(code: CodeType) -> set[str]:
+    return operands(code, "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
+
+
+def uses_of(name: str, code: CodeType) -> set[str]:
+    """What is done with it: `[]`, `in`, `for`, `len`, an attribute's name, or `?` for anything else.
+
+    >>> sorted(uses_of("t", (lambda k: t[k + 1] if k in t else t.get(k, len(t))).__code__))
+    ['[]', 'get', 'in', 'len']
+    >>> uses_of("t", (lambda k: print(t) or k[t]).__code__)
+    {'?'}
+    """
+    uses = {"?"} if _REFLECTION & names_in(code) else set()
+    for inner in codes_in(code):
+        instructions = [each for each in dis.get_instructions(inner) if each.opname != "EXTENDED_ARG"]
+        for at, each in enumerate(instructions):
+            if each.opname.startswith(_LOADS) and each.argval == name:
+                uses.add(_use(instructions[at - 1], instructions[at + 1 :]))
+    return uses
+
+
+def _use(before: dis.Instruction, after: Sequence[dis.Instruction]) -> str:
+    first = after[0]
+    if first.opname in _ATTRIBUTES:
+        return str(first.argval)
+    if first.opname in ("CONTAINS_OP", "GET_ITER"):
+        return "in" if first.opname == "CONTAINS_OP" else "for"
+    if (before.opname, before.argval) == ("LOAD_GLOBAL", "len") and first.opname in ("PRECALL", "CALL"):
+        return "len" if first.arg == 1 else "?"
+    above = 0  # how many values lie over it on the stack
+    for each in after:
+        if each.opname == "BINARY_SUBSCR" and above == 1:
+            return "[]"
+        above += dis.stack_effect(each.opcode, each.arg)
+        if above < 1 or each.opname in ("COPY", "SWAP") or each.opname.startswith(("UNPACK", "BEFORE")):
+            break
+        if each.opcode in dis.hasjrel:
+            break
+    return "?"

@@ -1,0 +1,33 @@
+"""Undoes what tasks change in their whole process, which may be the driver, once none of them is running."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar, cast
+
+Undo = TypeVar("Undo", bound=Callable[[], object])
+
+_lock = threading.RLock()
+_borrowers: list[None] = []
+_undoing: dict[Hashable, Callable[[], object]] = {}
+
+
+@contextmanager
+def borrowed() -> Iterator[None]:
+    with _lock:
+        _borrowers.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            _borrowers.pop()
+            while _undoing and not _borrowers:
+                _undoing.popitem()[1]()
+
+
+def change_once(key: Hashable, change: Callable[[], Undo]) -> Undo:
+    """Call `change`, which returns how to undo it, unless a running task has done so for this key."""
+    with _lock:
+        if key not in _undoing:
+            _undoing[key] = change()
+        return cast(Undo, _undoing[key])

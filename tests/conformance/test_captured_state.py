@@ -1,0 +1,147 @@
+"""No task sees what another left in a captured value, however large it is, and a large one stays cheap."""
+
+import array
+import os
+import time
+import weakref
+from collections import Counter, defaultdict, deque
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import flowmr
+from flowmr import Pipeline
+from flowmr.core.capture import Function
+
+
+def dealt(records, tasks):
+    return Pipeline.from_items([records]).flat_map(range).repartition(tasks).cache()
+
+
+def counters(size):
+    """Functions that count their calls, each in another kind of container."""
+    flat, tally, default = dict.fromkeys(range(size), 0), Counter(range(1, size)), defaultdict(int)
+    default.update(dict.fromkeys(range(1, size), 0))
+    items, members, queue = list(range(size)), set(range(1, size)), deque(range(size))
+    rows, lists = {n: {"calls": [0]} for n in range(size)}, [[0] for _ in range(size)]
+    aliased = {n: [0] for n in range(size)}
+    first, holder = aliased[0], SimpleNamespace(table=dict(flat))
+    arrays = (
+        np.zeros(4 * size, int),
+        np.zeros((4 * size, 2), int)[:, 0],
+        bytearray(size),
+        array.array("q", items),
+    )
+    frame = pd.DataFrame({"calls": np.zeros(4 * size, int)})
+
+    def bump(table, key=0):
+        table[key] += 1
+        return table[key]
+
+    def in_place(_):
+        flat[0] += 1
+        return flat[0]
+
+    def in_frame(_):
+        frame.iloc[0, 0] += 1
+        return frame.iloc[0, 0]
+
+    return [
+        in_place,
+        in_frame,
+        lambda _: bump(tally),
+        lambda n: default[-n - 1] + len(default) - size + 1,
+        lambda n: items.append(n) or len(items) - size,
+        lambda n: members.add(-n) or len(members) - size + 1,
+        lambda n: queue.append(n) or len(queue) - size,
+        lambda _: bump(rows[0]["calls"]),
+        lambda _: bump(rows.get(1)["calls"]),
+        lambda _: bump(lists[0]),
+        lambda _: bump(first) and aliased[0][0],
+        lambda _: bump(holder.table),
+        *(lambda _, each=each: bump(each) for each in arrays),
+    ]
+
+
+@pytest.mark.parametrize("size", [10, 10_000])
+def test_each_task_starts_from_the_captured_value(backend, size):
+    tasks = dealt(12, 6)
+    for number, count in enumerate(counters(size)):
+        assert tasks.map(count).collect() == [1, 2] * 6, number
+
+
+def test_each_task_starts_from_the_given_params(backend):
+    def note(n):
+        (seen := flowmr.context().params["seen"]).append(n)
+        return len(seen)
+
+    with flowmr.configure(params={"seen": []}):
+        assert dealt(12, 6).map(note).collect() == [1, 2] * 6
+
+
+def test_a_table_is_shared_only_where_its_function_cannot_change_it():
+    flat, rows = dict.fromkeys(range(1000), "a"), {n: [n] for n in range(1000)}
+    also = [flat]
+    expected = {
+        (lambda k: flat[k + 1] if k in flat else flat.get(k, len(flat))): "share",
+        (lambda ks: [flat[k] for k in ks] + [k for k in flat]): "share",  # noqa: C416
+        flat.get: "share",
+        flat.pop: "copy",
+        (lambda k: flat): "copy",
+        (lambda k: k[flat]): "copy",
+        (lambda k: k(flat)[0]): "copy",
+        (lambda k: (flat, k)[0]): "copy",
+        (lambda k: (flat or k)[0]): "copy",
+        (lambda k: flat.setdefault(k)): "copy",
+        (lambda k: flat[k] and also): "copy",
+        (lambda k: rows[k]): "copy rows",
+        (lambda k: rows.values()): "load",
+    }
+    assert [Function(each).tables[0].sharing for each in expected] == list(expected.values())
+
+
+def test_many_tasks_do_not_each_pay_for_a_large_table(inline):
+    names, rows = {n: str(n) for n in range(100_000)}, {n: {"n": n} for n in range(50_000)}
+    weights = np.ones(4_000_000)
+    tasks = dealt(100, 100)
+
+    def seconds(work):
+        started = time.process_time()
+        work()
+        return time.process_time() - started
+
+    function = Function(look_up := lambda n: (names[n], rows[n]["n"], weights[n]))
+    looked_up = tasks.map(look_up)
+    assert seconds(looked_up.collect) - seconds(tasks.map(str).collect) < 20 * seconds(function.load)
+    assert looked_up.collect() == [(str(n), n, 1) for n in range(100)]
+
+
+def test_the_results_of_earlier_setups_are_freed(backend):
+    def setup():
+        def model():
+            """It lies in a cycle, as most do."""
+
+        model.itself = model
+        (loaded := vars(weakref).setdefault(name, weakref.WeakSet())).add(model)
+        return model, len(loaded)
+
+    def step(records):
+        return records.map_batches(lambda batch, held: [max(*batch, held[1])], setup=setup)
+
+    name, start = f"models_{os.urandom(4).hex()}", Pipeline.from_items([0])
+    assert [step(start).collect() for _ in range(6)] == [[1]] * 6
+    assert start.iterate(step, max_rounds=6).collect() == [1]
+
+
+def test_what_a_setup_puts_in_a_class_is_there_for_every_task(backend):
+    class Model:
+        weights = None
+
+    def setup():
+        Model.weights = 7
+
+    tasks = dealt(6, 6)
+    assert tasks.map_batches(lambda batch, _: [Model.weights], setup=setup).collect() == [7] * 6
+    assert Model.weights is None
