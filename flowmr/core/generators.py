@@ -68,8 +68,13 @@ def reseed(generator: Any, seed: bytes) -> None:
     if isinstance(holder, random.Random):
         holder.seed(number)
     elif isinstance(holder, sys.modules[NUMPY].RandomState):
-        bits = getattr(sys.modules[NUMPY], holder.get_state(legacy=False)["bit_generator"])(number)
-        holder.set_state({**bits.state, "has_gauss": 0, "gauss": 0.0})
+        kind = holder.get_state(legacy=False)["bit_generator"]
+        if kind == "MT19937":
+            holder.seed(list(seed))
+        else:
+            holder.set_state(
+                {**getattr(sys.modules[NUMPY], kind)(number).state, "has_gauss": 0, "gauss": 0.0}
+            )
     else:
         holder.__init__(number)  # unlike a new state, this also changes what `spawn` gives
 

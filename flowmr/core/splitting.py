@@ -3,20 +3,17 @@
 import io
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
 from pickle import PickleBuffer
-from types import BuiltinMethodType
 from typing import Any
 
 from flowmr.core.pickling import ModuleNotingPickler
+from flowmr.core.table_holders import uses_by_holder
 from flowmr.core.tables import CONTAINERS, FEWEST_ITEMS, Sharing, Table, mutable_parts
-from flowmr.core.variable_uses import LOOKUPS, READS, globals_of, uses_of
+from flowmr.core.variable_uses import LOOKUPS, READS
 
 _LARGE = 256 << 10
 _MOST_MODELS_TRIED = 200
 _DATA_LIBRARIES = ("numpy", "pandas", "scipy", "flowmr")
-_METHODS = {"get": "get", "__getitem__": "[]", "__contains__": "in"}
 
 
 class SplittingPickler(ModuleNotingPickler):
@@ -29,19 +26,15 @@ class SplittingPickler(ModuleNotingPickler):
         self._numbers: dict[int, int | None] = {}
         self._apart: list[tuple[Any, bytes, set[int]]] = []
         self._references: Counter[int | None] = Counter()
-        self._methods: list[BuiltinMethodType] = []
         self._models_tried = 0
-        self._alive: list[Any] = []
+        self._objects: list[Any] = []
 
     def persistent_id(self, value: Any) -> int | None:
-        kind = type(value)
-        if kind in (str, int, float):
+        if type(value) in (str, int, float):
             return None
         if id(value) not in self._numbers:
-            self._alive.append(value)
+            self._objects.append(value)
             self._numbers[id(value)] = self._set_apart(value)
-            if kind is BuiltinMethodType:
-                self._methods.append(value)
         self._references[self._numbers[id(value)]] += 1
         return self._numbers[id(value)]
 
@@ -92,25 +85,10 @@ class SplittingPickler(ModuleNotingPickler):
     def _sharing(self, value: Any, nested: bool) -> Sharing:
         if type(value) not in CONTAINERS or (isinstance(value, tuple | frozenset) and not nested):
             return "share"
-        holders = list(self._uses_by_holder(value))
+        holders = list(uses_by_holder(value, self._objects, self.functions, self.classes.values()))
         uses = set().union(*holders)
         if len(holders) != self._references[self._numbers[id(value)]] or type(value) is defaultdict:
             uses.add("?")
         if nested:
             return "copy rows" if type(value) is dict and uses <= LOOKUPS else "load"
         return "share" if uses <= READS else "copy"
-
-    def _uses_by_holder(self, value: Any) -> Iterator[set[str]]:
-        """How it is used through each of the variables and bound methods that the pickle has it in."""
-        cells: dict[int, set[str]] = defaultdict(set)
-        for function in self.functions:
-            code = function.__code__
-            for name in globals_of(code):
-                if function.__globals__.get(name) is value:
-                    yield uses_of(name, code)
-            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                with suppress(ValueError):  # it is empty
-                    if cell.cell_contents is value:
-                        cells[id(cell)] |= uses_of(name, code)
-        yield from cells.values()
-        yield from ({_METHODS.get(each.__name__, "?")} for each in self._methods if each.__self__ is value)

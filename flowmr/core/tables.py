@@ -3,7 +3,6 @@
 import pickle
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection
-from decimal import Decimal
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
@@ -32,7 +31,7 @@ def mutable_parts(table: Any) -> set[int] | None:
         if any(type(each) is defaultdict and each.default_factory not in _FACTORIES for each in level):
             return None
         values = list(chain(*level, *(each.values() for each in level if type(each) in _DICTS)))
-        kinds = {kind for kind in set(map(type, values)) - ATOMS - {Decimal} if not _is_numpy_number(kind)}
+        kinds = {kind for kind in set(map(type, values)) - ATOMS if not _is_number(kind)}
         if not all(kind in CONTAINERS or _is_array(kind) for kind in kinds):
             return None
         mutable = kinds - _IMMUTABLE
@@ -49,7 +48,9 @@ def mutable_parts(table: Any) -> set[int] | None:
 _FACTORIES: Collection[Any] = (None, int, float, str, *CONTAINERS)
 
 
-def _is_numpy_number(kind: type) -> bool:
+def _is_number(kind: type) -> bool:
+    if (kind.__module__, kind.__name__) == ("decimal", "Decimal"):
+        return True
     return kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float", "bool", "str"))
 
 

@@ -1,4 +1,4 @@
-"""Reads from bytecode how a function uses one of its global or closure variables."""
+"""Reads from bytecode how a function uses one of its variables, or an attribute."""
 
 import dis
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,10 @@ from types import CodeType
 LOOKUPS = frozenset({"[]", "in", "get", "len"})
 READS = LOOKUPS | {"for", "keys", "values", "items", "index", "count", "isdisjoint", "intersection"}
 
-_REFLECTION = frozenset({"globals", "locals", "vars", "eval", "exec", "__globals__", "__closure__"})
+_REFLECTION = frozenset(
+    {"globals", "locals", "vars", "eval", "exec", "__globals__", "__closure__", "__dict__"}
+)
+_ATTRIBUTE_REFLECTION = frozenset({"getattr", "attrgetter", "copy", "replace", "__getstate__", "getmembers"})
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_CLASSDEREF", "LOAD_FROM_DICT")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -33,7 +36,7 @@ def globals_of(code: CodeType) -> set[str]:
     return operands(code, "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 
 
-def uses_of(name: str, code: CodeType) -> set[str]:
+def uses_of(name: str, code: CodeType, *, attribute: bool = False) -> set[str]:
     """What is done with it: `[]`, `in`, `for`, `len`, an attribute's name, or `?` for anything else.
 
     >>> sorted(uses_of("t", (lambda k: t[k + 1] if k in t else t.get(k, len(t))).__code__))
@@ -41,13 +44,29 @@ def uses_of(name: str, code: CodeType) -> set[str]:
     >>> uses_of("t", (lambda k: print(t) or k[t]).__code__)
     {'?'}
     """
-    uses = {"?"} if _REFLECTION & names_in(code) else set()
+    uses = (
+        {"?"}
+        if names_in(code) & (_REFLECTION | _ATTRIBUTE_REFLECTION if attribute else _REFLECTION)
+        else set()
+    )
     for inner in codes_in(code):
-        instructions = [each for each in dis.get_instructions(inner) if each.opname != "EXTENDED_ARG"]
+        # A cell is loaded like a local only to be handed to an inner function.
+        is_cell = name in inner.co_cellvars + inner.co_freevars
+        loads = _ATTRIBUTES if attribute else _LOADS if is_cell else (*_LOADS, "LOAD_FAST")
+        instructions = list(_simple_instructions(inner))
         for at, each in enumerate(instructions):
-            if each.opname.startswith(_LOADS) and each.argval == name:
+            if each.opname.startswith(loads) and each.argval == name:
                 uses.add(_use(instructions[at - 1], instructions[at + 1 :]))
     return uses
+
+
+def _simple_instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for each in dis.get_instructions(code):
+        if each.opname in ("LOAD_FAST_LOAD_FAST", "STORE_FAST_LOAD_FAST"):  # from Python 3.13
+            for operation, name in zip((each.opname[:-10], "LOAD_FAST"), each.argval, strict=True):
+                yield each._replace(opname=operation, opcode=dis.opmap[operation], argval=name)
+        elif each.opname != "EXTENDED_ARG":
+            yield each
 
 
 def _use(before: dis.Instruction, after: Sequence[dis.Instruction]) -> str:

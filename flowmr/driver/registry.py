@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import random
 import threading
 from dataclasses import replace
 from functools import cache
@@ -9,6 +10,7 @@ from importlib.metadata import EntryPoints, entry_points
 from typing import TYPE_CHECKING
 
 from flowmr.core.errors import ClusterError
+from flowmr.runtime.engine_random import give_engines_their_own_generator
 from flowmr.runtime.hosting import inside_task
 
 if TYPE_CHECKING:
@@ -51,11 +53,21 @@ def backend_for(settings: "Settings") -> "Backend":
         if key in _running and not _running[key].usable():
             _running.pop(key).close()
         if key not in _running:
-            _running[key] = backend_class(settings.backend)(settings)
+            _running[key] = _start(settings)
             # Registered after the engine's own exit handlers, so that it runs before them.
             atexit.unregister(shutdown)
             atexit.register(shutdown)
         return _running[key]
+
+
+def _start(settings: "Settings") -> "Backend":
+    """What an engine draws from `random` must not change the numbers of a seeded script."""
+    state = random.getstate()
+    try:
+        return backend_class(settings.backend)(settings)
+    finally:
+        give_engines_their_own_generator()
+        random.setstate(state)
 
 
 def stop_backend(settings: "Settings") -> None:

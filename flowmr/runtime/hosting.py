@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from flowmr.core.parcel import Parcel
 from flowmr.runtime import code as versions
+from flowmr.runtime.engine_random import give_engines_their_own_generator
 
 _hosting = ContextVar("hosting", default=False)
 
@@ -52,6 +53,7 @@ def host_task(
     """`execute`, with the user's code activated. A worker inside the driver's process is given none."""
     from flowmr.runtime.worker import execute
 
+    give_engines_their_own_generator()
     _hosting.set(True)
     try:
         with versions.activated(code) if code else nullcontext():

@@ -1,6 +1,5 @@
 """Holds a function's large tables and arrays once per worker, and gives each task its own view of them."""
 
-import mmap
 import tempfile
 import weakref
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 from flowmr.core import pickling
 from flowmr.core.capture import Snapshot
 from flowmr.core.tables import CopiedRows, Table
+
+_ALIGNMENT = 64
 
 
 class SharedTables:
@@ -21,7 +22,7 @@ class SharedTables:
             self._file = tempfile.TemporaryFile(dir=temp_dir)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             for buffer in snapshot.buffers:
-                start = self._file.seek(-self._file.tell() % mmap.PAGESIZE, 1)
+                start = self._file.seek(-self._file.tell() % _ALIGNMENT, 1)
                 self._spans.append(slice(start, start + self._file.write(buffer)))
             self._file.flush()
 
@@ -32,6 +33,8 @@ class SharedTables:
         """The system copies a page only when the task writes to it."""
         if not self._spans:
             return []
+        import mmap
+
         memory = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY))
         return [memory[span] for span in self._spans]
 

@@ -5,6 +5,7 @@ import os
 import time
 import weakref
 from collections import Counter, defaultdict, deque
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 
 import flowmr
+from command_line import all_bytes
 from flowmr import Pipeline
 from flowmr.core.capture import Function
 
@@ -84,10 +86,31 @@ def test_each_task_starts_from_the_given_params(backend):
 def test_a_table_is_shared_only_where_its_function_cannot_change_it():
     flat, rows = dict.fromkeys(range(1000), "a"), {n: [n] for n in range(1000)}
     also = [flat]
+
+    class Reader:
+        def __init__(self, table):
+            self.table = table
+
+        def __call__(self, k):
+            return self.table[k]
+
+    class Writer(Reader):
+        def note(self, k):
+            self.table[k] += 1
+
     expected = {
         (lambda k: flat[k + 1] if k in flat else flat.get(k, len(flat))): "share",
         (lambda ks: [flat[k] for k in ks] + [k for k in flat]): "share",  # noqa: C416
         flat.get: "share",
+        Reader(flat): "share",
+        partial(lambda k, table: table[k], table=flat): "share",
+        partial(lambda table, k: table[k], flat): "share",
+        (lambda k, table=flat: table[k]): "share",
+        Writer(flat): "copy",
+        (lambda k, reader=Reader(flat): all_bytes(reader)): "copy",  # noqa: B008
+        partial(lambda k, table: table.pop(k), table=flat): "copy",
+        partial(lambda *given: given[0].pop(), flat): "copy",
+        (lambda k, table=flat: table.pop(k)): "copy",
         flat.pop: "copy",
         (lambda k: flat): "copy",
         (lambda k: k[flat]): "copy",
