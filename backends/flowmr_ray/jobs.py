@@ -82,7 +82,13 @@ class RayJobs:
         return self._status(self._about("GET", id))
 
     def log(self, id: str, start: int) -> tuple[bytes, int]:
-        printed = _own_text(self._log(self._about("GET", id)))
+        job = self._about("GET", id)
+        try:
+            printed = _own_text(self._log(job))
+        except ClusterError:
+            if job["end_time"]:
+                raise
+            printed = b""  # Ray names the driver's node before it makes the log
         return printed[start:], max(start, len(printed))
 
     def cancel(self, id: str) -> None:

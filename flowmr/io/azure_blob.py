@@ -6,6 +6,7 @@ itself, and does not wait for a copy.
 
 import asyncio
 import posixpath
+from contextlib import suppress
 from typing import Any
 
 from fsspec.asyn import sync
@@ -55,6 +56,13 @@ def put(fs: Any, path: str, data: bytes, mode: str = "overwrite", **conditions: 
         await _client(fs, path).upload_blob(data, overwrite=mode != "create", **conditions)
 
     sync(fs.loop, run)
+
+
+def remove(fs: Any, path: str) -> None:
+    from azure.core.exceptions import ResourceNotFoundError
+
+    with suppress(ResourceNotFoundError):
+        sync(fs.loop, _client(fs, path).delete_blob)
 
 
 def copy(fs: Any, source: str, target: str) -> None:

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import IO, Any
 
@@ -81,7 +81,9 @@ class RemoteStore(Store):
     def respell(self, url: str) -> str:
         """Another URL as `name` would give it, if it is of this kind of store."""
         url = _azure_spelling(url)
-        is_alike = url.partition("://")[0] in (self.scheme, *self.fs.protocol)
+        scheme = url.partition("://")[0]
+        aliases = [name for name in _EXTRAS if _EXTRAS[name] == _EXTRAS.get(self.scheme)]
+        is_alike = scheme in (self.scheme, *self.fs.protocol, *aliases)
         return self.name(self.fs._strip_protocol(url)) if is_alike else url
 
     def stat(self, path: str) -> Entry | None:
@@ -164,6 +166,14 @@ class RemoteStore(Store):
             azure_blob.put(self.fs, path, data, **conditions)
         else:
             self.fs.pipe_file(path, data, **conditions)
+
+    def remove(self, path: str) -> None:
+        """It may be gone already."""
+        if self._is_azure:
+            azure_blob.remove(self.fs, path)
+        else:
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(path)
 
     def copy(self, source: str, target: str) -> None:
         """Within an object store, which shows the copy whole or not at all."""

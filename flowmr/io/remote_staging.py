@@ -61,8 +61,7 @@ class _RemoteStaging(Staging):
 
     def _remove(self, paths: Iterable[str]) -> None:
         for path in paths:
-            with suppress(FileNotFoundError):
-                self.store.fs.rm_file(path)
+            self.store.remove(path)
 
 
 class RemoteFolder(_RemoteStaging):

@@ -95,7 +95,7 @@ def test_old_parts_that_outlive_an_overwrite_are_not_read(bucket):
 
 def test_a_missing_part_is_noticed(bucket):
     first, _ = Pipeline.from_items("ab").repartition(2).write(f"{bucket.url}/out").paths
-    bucket.fs.rm_file(first)
+    bucket.fs.rm(first)
     with pytest.raises(InputError, match="not whole"):
         lines_of(f"{bucket.url}/out")
 
