@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from flowmr.core.chunks import Chunk, Lines
 from flowmr.core.errors import InputError
@@ -13,14 +14,27 @@ from flowmr.core.weight import CHUNK_RECORDS, CHUNK_WEIGHT
 from flowmr.io.addresses import shown
 from flowmr.io.listing import InputFile
 from flowmr.io.names import ColumnFinder, check_names
+from flowmr.io.parquet_batches import ParquetTables, side_by_side
+from flowmr.io.parquet_schema import with_types, without_stand_ins
 from flowmr.io.reader import Columns, Piece, Reader, grouped_pieces, refuse
 from flowmr.io.source import Reading
 
 _USUAL_EXPANSION = 4
 _COLUMN_ROWS = 1 << 16
+_BYTES_PER_CELL = 80
+_MANY_COLUMNS = 1000
 _PLAIN = (pa.string(), pa.large_string(), pa.bool_(), pa.float32(), pa.float64())
 # Each piece of a row group decodes the rows before its own too, though it makes no dicts of them.
 _MOST_PIECES_OF_GROUP = 8
+
+
+class _Rows(NamedTuple):
+    table: pa.Table
+    nanoseconds: pa.Table
+    """The columns of type INT96 again, as counts of nanoseconds. Far dates wrap around in that unit."""
+
+    def slice(self, start: int, length: int) -> "_Rows":
+        return _Rows(self.table.slice(start, length), self.nanoseconds.slice(start, length))
 
 
 class ParquetReader(Reader):
@@ -34,7 +48,7 @@ class ParquetReader(Reader):
 
     def cut(self, file: InputFile, size: int) -> Sequence[tuple[Piece, int]]:
         with _opened(file) as parquet:
-            counts = _group_rows(parquet)
+            counts = parquet.group_rows
         row_weight = self.weigh(file) / max(sum(counts), 1)
         edges = [0]
         for count in filter(None, counts):
@@ -48,95 +62,118 @@ class ParquetReader(Reader):
 
     def chunks(self, piece: Piece, reading: Reading) -> Iterator[Chunk]:
         with _opened(piece.file) as parquet:
-            for table in _tables(parquet, piece, self._stored_names(parquet, piece), CHUNK_RECORDS):
-                reading.lines += len(table)
-                yield from _rows(table, reading, reading.lines - len(table))
+            for rows in _read(parquet, piece, self._stored_names(parquet, piece), CHUNK_RECORDS):
+                reading.lines += len(rows.table)
+                yield from _chunks(rows, reading, reading.lines - len(rows.table))
 
     def columns(self, piece: Piece, reading: Reading, names: Sequence[str]) -> Iterator[Columns | Chunk]:
         with _opened(piece.file) as parquet:
             stored = self._stored_names(parquet, piece)
             if set(names) <= stored.keys():
-                for table in _tables(parquet, piece, {name: stored[name] for name in names}, _COLUMN_ROWS):
-                    before, reading.lines = reading.lines, reading.lines + len(table)
-                    if (plain := _plain(table)) is None:
-                        yield from _rows(table, reading, before)
+                for rows in _read(parquet, piece, {name: stored[name] for name in names}, _COLUMN_ROWS):
+                    before, reading.lines = reading.lines, reading.lines + len(rows.table)
+                    if _is_plain(rows.table):
+                        yield Columns(rows.table, Lines(reading.place, range(before + 1, reading.lines + 1)))
                     else:
-                        yield Columns(plain, Lines(reading.place, range(before + 1, reading.lines + 1)))
+                        yield from _chunks(rows, reading, before)
                 return
         yield from self.chunks(piece, reading)
 
-    def _stored_names(self, parquet: pq.ParquetFile, piece: Piece) -> dict[str, str]:
+    def _stored_names(self, parquet: ParquetTables, piece: Piece) -> dict[str, str]:
         """The file's own name for each key of a row."""
-        names = parquet.schema_arrow.names
+        names = parquet.schema.names
         locate = ColumnFinder(names, shown(piece.file.name))
         return {name: names[locate(name)] for name in self._wanted or names}
 
 
 @contextmanager
-def _opened(file: InputFile) -> Iterator[pq.ParquetFile]:
+def _opened(file: InputFile) -> Iterator[ParquetTables]:
     with file.open_seekable() as contents:
         try:
-            yield pq.ParquetFile(
-                contents, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-            )
+            yield ParquetTables(contents)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise  # the storage's fault, not the data's
             raise InputError(f"{file.name} is damaged, cut short or not Parquet: {error}") from error
 
 
-def _group_rows(parquet: pq.ParquetFile) -> list[int]:
-    return [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-
-
-def _tables(parquet: pq.ParquetFile, piece: Piece, stored: dict[str, str], rows: int) -> Iterator[pa.Table]:
-    last = parquet.metadata.num_rows if piece.end is None else piece.end
+def _read(parquet: ParquetTables, piece: Piece, stored: dict[str, str], most_rows: int) -> Iterator[_Rows]:
+    # The footer's own count of rows is wrong in some files.
+    last = sum(parquet.group_rows) if piece.end is None else piece.end
+    columns = list(dict.fromkeys(stored.values()))
+    int96 = {name: column for name, column in stored.items() if parquet.has_int96(column)}
     end = 0
-    for group, count in enumerate(_group_rows(parquet)):
+    for group, count in enumerate(parquet.group_rows):
         row, end = end, end + count
-        if max(row, piece.start) >= min(end, last):
+        if not (wanted := range(max(piece.start - row, 0), min(last - row, count))):
             continue
-        fitting = 8 * CHUNK_WEIGHT * count // max(parquet.metadata.row_group(group).total_byte_size, 1)
-        size = max(1, min(rows, fitting))
-        for batch in parquet.iter_batches(
-            size, [group], list(dict.fromkeys(stored.values())), use_threads=False
-        ):
-            skip, stop = max(piece.start - row, 0), min(last - row, len(batch))
-            if skip < stop:
-                yield pa.table({name: batch[column][skip:stop] for name, column in stored.items()})
-            if (row := row + len(batch)) >= last:
-                break
+        streams = [parquet.tables(group, wanted, columns, most_rows)]
+        if int96:
+            again = dict.fromkeys(int96.values())
+            streams.append(parquet.in_nanoseconds().tables(group, wanted, again, most_rows))
+        for table in side_by_side(streams):
+            named = list(zip(table.column_names, table.columns, strict=True))
+            coarse, fine = dict(named[: len(columns)]), dict(named[len(columns) :])
+            yield _Rows(
+                pa.table({name: coarse[column] for name, column in stored.items()}),
+                pa.table({name: fine[column] for name, column in int96.items()}),
+            )
 
 
-def _plain(table: pa.Table) -> "pa.Table | None":
-    """The table without dictionaries, if Python can hold all its values for sure."""
-    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types]
-    if not all(kind in _PLAIN or pa.types.is_integer(kind) for kind in kinds):
-        return None
+def _is_plain(table: pa.Table) -> bool:
+    """Whether Python can hold all its values for sure."""
+    if not all(kind in _PLAIN or pa.types.is_integer(kind) for kind in table.schema.types):
+        return False
     try:
         table.validate(full=True)  # text may not be UTF-8
     except pa.ArrowInvalid:
-        return None
-    return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
+        return False
+    return True
 
 
-def _rows(table: pa.Table, reading: Reading, before: int) -> Iterator[Chunk]:
-    step = max(
-        1,
-        min(
-            CHUNK_RECORDS,
-            CHUNK_WEIGHT * len(table) // (table.nbytes + 80 * len(table) * table.num_columns + 1),
-        ),
-    )
+def _chunks(rows: _Rows, reading: Reading, before: int) -> Iterator[Chunk]:
+    table = rows.table
+    weight = table.nbytes + _BYTES_PER_CELL * len(table) * table.num_columns
+    step = max(1, min(CHUNK_RECORDS, CHUNK_WEIGHT * len(table) // (weight + 1)))
+    if table.num_columns > _MANY_COLUMNS:  # a slice costs as much as several rows
+        step *= 4
+    as_read = without_stand_ins(as_stored := pa.struct(table.schema))
     for start in range(0, len(table), step):
-        some, first = table.slice(start, step), before + start + 1
+        some, first = rows.slice(start, step), before + start + 1
         try:
-            records = some.to_pylist()
+            records = _records(some, None if as_read == as_stored else as_read)
         except (ValueError, OverflowError) as error:  # such as a date in the year 10000
-            if len(some) == 1:
+            if len(some.table) == 1:
                 refuse(reading, f"the row has a value that Python cannot hold: {error}", None, first, error)
                 continue
-            for index in range(len(some)):
-                yield from _rows(some.slice(index, 1), reading, first + index - 1)
+            for index in range(len(some.table)):
+                yield from _chunks(some.slice(index, 1), reading, first + index - 1)
         else:
             yield reading.chunk(records, range(first, first + len(records)))
+
+
+def _records(rows: _Rows, kind: pa.DataType | None) -> list[Any]:
+    records: list[Any] = rows.table.to_pylist()
+    for name, fine in zip(rows.nanoseconds.column_names, rows.nanoseconds.columns, strict=True):
+        if not rows.table[name].cast(fine.type, safe=False).equals(fine):
+            counts = fine.cast(with_types(fine.type, _as_count))
+            for record, count in zip(records, counts.to_pylist(), strict=True):
+                record[name] = _with_nanoseconds(record[name], count)
+    return records if kind is None else list(pa.array(records, kind).to_pylist())
+
+
+def _as_count(kind: pa.DataType) -> pa.DataType:
+    return pa.int64() if pa.types.is_timestamp(kind) else kind
+
+
+def _with_nanoseconds(value: Any, counts: Any) -> Any:
+    """Times that have nanoseconds become pandas' `Timestamp`s, which only hold the years 1677 to 2262."""
+    if isinstance(value, dict):
+        return {name: _with_nanoseconds(item, counts[name]) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_with_nanoseconds, value, counts))
+    if isinstance(value, datetime) and counts % 1000:
+        coarse = pa.scalar(value)
+        if counts // 1000 == coarse.value:
+            return pa.scalar(counts, pa.timestamp("ns", coarse.type.tz)).as_py()
+    return value

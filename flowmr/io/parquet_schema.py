@@ -5,7 +5,7 @@ import datetime
 import enum
 import reprlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from itertools import chain
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from flowmr.core.errors import RecordError
 from flowmr.io.values import UNWRITABLE, in_fixed_order
 
 UNFIT = (pa.ArrowException, OverflowError, *UNWRITABLE)
+
+NO_FIELDS = pa.field("_empty", pa.null())
+"""Parquet has no struct, and no row, without a field. This one stands in, and reading drops it."""
 
 _AS_THEY_ARE = {type(None), str, int, float, bool, bytes, Decimal, datetime.date, datetime.timedelta}
 _TIMES_OF_PANDAS = {"Timestamp": datetime.datetime, "Timedelta": datetime.timedelta}
@@ -38,7 +41,7 @@ def make_column(
     def convert(count: int) -> tuple[pa.Array, pa.DataType]:
         array = pa.array(of_one_kind(values[:count]))
         wider = widen(known.type, array.type) if known else array.type
-        array.cast(wider)
+        _cast(array, wider)
         return array, wider
 
     try:
@@ -90,6 +93,29 @@ def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     raise TypeError(f"a value of type {other} follows ones of type {one}")
 
 
+def with_types(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The type with `change` applied at every depth."""
+    fields = [kind.field(index) for index in range(kind.num_fields)]
+    changed = [field.with_type(with_types(field.type, change)) for field in fields]
+    if changed == fields:
+        return change(kind)
+    if pa.types.is_struct(kind):
+        return change(pa.struct(changed))
+    if pa.types.is_map(kind):
+        return change(pa.map_(*changed[0].type))
+    if pa.types.is_fixed_size_list(kind):
+        return change(pa.list_(changed[0], kind.list_size))
+    return change(pa.large_list(changed[0]) if pa.types.is_large_list(kind) else pa.list_(changed[0]))
+
+
+def with_stand_ins(kind: pa.DataType) -> pa.DataType:
+    return with_types(kind, lambda part: pa.struct([NO_FIELDS]) if part == pa.struct([]) else part)
+
+
+def without_stand_ins(kind: pa.DataType) -> pa.DataType:
+    return with_types(kind, lambda part: pa.struct([]) if part == pa.struct([NO_FIELDS]) else part)
+
+
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The same rows under a wider schema."""
     present = set(table.column_names)
@@ -103,19 +129,23 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> "pa.ChunkedArray | pa.Array":
     if column.type == kind:
         return column
-    # Arrow's cast breaks lists that hold only nulls.
-    return pa.array(column.to_pylist(), kind) if _has_null_list(column.type) else column.cast(kind)
+    return column.cast(kind) if _can_cast(column.type) else pa.array(column.to_pylist(), kind)
 
 
-def _has_null_list(kind: pa.DataType) -> bool:
+def _can_cast(kind: pa.DataType) -> bool:
+    """Arrow's cast breaks lists that hold only nulls, and refuses structs that have no field in common."""
     if pa.types.is_list(kind) and pa.types.is_null(kind.value_type):
-        return True
-    return any(_has_null_list(kind.field(index).type) for index in range(kind.num_fields))
+        return False
+    if kind in (pa.struct([]), pa.struct([NO_FIELDS])):
+        return False
+    return all(_can_cast(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def of_one_kind(values: list[Any]) -> list[Any]:
     """Plain values of one kind. Given a date and a datetime, say, Arrow would silently drop the time."""
     kinds = set(map(type, values))
+    if kinds - {type(None)} == {tuple}:
+        return _tuples_of_one_kind(values)
     if not kinds <= _AS_THEY_ARE:
         values = list(map(_plain, values))
         kinds = {_TIMES_OF_PANDAS.get(kind.__name__, kind) for kind in set(map(type, values))}
@@ -140,6 +170,19 @@ def of_one_kind(values: list[Any]) -> list[Any]:
         if len(zoned) > 1 or (True in zoned and kinds == {datetime.time}):
             raise TypeError("a time zone would be lost or made up")
     return _with_nanoseconds(values) if kinds & {datetime.datetime, datetime.timedelta} else values
+
+
+def _tuples_of_one_kind(values: list[Any]) -> list[Any]:
+    """Lists or, if their items differ in kind, dicts with the keys `_1`, `_2` and so on."""
+    try:
+        return of_one_kind([None if value is None else list(value) for value in values])
+    except TypeError:
+        return of_one_kind(
+            [
+                None if value is None else {f"_{n}": part for n, part in enumerate(value, 1)}
+                for value in values
+            ]
+        )
 
 
 def _check_field_count(count: int) -> None:

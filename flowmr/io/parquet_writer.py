@@ -2,8 +2,8 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import pairwise
+from contextlib import contextmanager, suppress
+from itertools import chain, pairwise
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
@@ -11,10 +11,16 @@ import pyarrow.parquet as pq
 
 from flowmr.core.errors import OutputError, RecordError
 from flowmr.io.names import by_column, check_names
-from flowmr.io.parquet_schema import UNFIT, ColumnType, conform, make_column, widen
+from flowmr.io.parquet_batches import ParquetTables
+from flowmr.io.parquet_schema import NO_FIELDS, UNFIT, ColumnType, conform, make_column, widen, with_stand_ins
 from flowmr.io.writer import Output, Part, Writer
 
 _ROW_GROUP_BYTES = 16 << 20
+_PAGE_BYTES = 1 << 20
+_MOST_BATCH_VALUES = 1024
+_MOST_CELLS = 1 << 18
+_MOST_ARRAYS = 1 << 14
+_JOINED_ROWS = 1 << 16
 
 
 class Layout(NamedTuple):
@@ -34,14 +40,23 @@ class ParquetWriter(Writer):
         columns = {name: ColumnType(pa.null(), "") for name in self._names or ()}
         with _RowGroups(output) as groups:
             for records in chunks:
-                arrays = {}
-                for name, values in by_column(records, self._names, "Parquet").items():
-                    arrays[name], columns[name] = make_column(name, values, records, columns.get(name))
-                if not arrays:
-                    raise RecordError("Parquet cannot hold a row with no column", record=records[0], index=0)
-                groups.add(pa.table(arrays), _schema(columns))
+                for start, some in _runs(records):
+                    try:
+                        table = self._table(some, columns)
+                    except RecordError as error:
+                        error.index = None if error.index is None else start + error.index
+                        raise
+                    groups.add(table, _schema(columns))
             groups.finish(_schema(columns))
         return Layout(columns, groups.ends)
+
+    def _table(self, records: list[Any], columns: dict[str, ColumnType]) -> pa.Table:
+        """It widens `columns` to hold the records."""
+        arrays = {}
+        found = by_column(records, self._names, "Parquet") or {NO_FIELDS.name: [None] * len(records)}
+        for name, values in found.items():
+            arrays[name], columns[name] = make_column(name, values, records, columns.get(name))
+        return pa.table(arrays)
 
     def common_layout(self, parts: Sequence[Part]) -> Layout:
         columns: dict[str, ColumnType] = {}
@@ -67,14 +82,29 @@ class ParquetWriter(Writer):
             for part in parts:
                 with output.reread(part) as file:
                     for start, end in pairwise([0, *part.layout.ends]):
-                        parquet = pq.ParquetFile(_Window(file, start, end), pre_buffer=False)
-                        for group in range(parquet.num_row_groups):
-                            groups.add(parquet.read_row_group(group, use_threads=False), schema)
+                        parquet = ParquetTables(_Window(file, start, end))
+                        for group, count in enumerate(parquet.group_rows):
+                            for table in parquet.tables(
+                                group, range(count), parquet.schema.names, _JOINED_ROWS
+                            ):
+                                groups.add(table, schema)
             groups.finish(schema)
 
 
 def _schema(columns: dict[str, ColumnType]) -> pa.Schema:
-    return pa.schema({name: column.type for name, column in columns.items()})
+    fields = [pa.field(name, with_stand_ins(column.type)) for name, column in columns.items()]
+    return pa.schema([field for field in fields if field != NO_FIELDS] or fields)
+
+
+def _runs(records: list[Any]) -> Iterator[tuple[int, list[Any]]]:
+    """Runs of the records, and where they start. As columns, sparse rows take far more room than as dicts."""
+    names = set(chain.from_iterable(records)) if set(map(type, records)) == {dict} else ()
+    step = max(1, _MOST_CELLS // (len(names) + 1))
+    return ((start, records[start : start + step]) for start in range(0, len(records), step))
+
+
+def _leaves(kind: pa.DataType) -> int:
+    return sum(_leaves(kind.field(index).type) for index in range(kind.num_fields)) or 1
 
 
 class _RowGroups:
@@ -87,7 +117,8 @@ class _RowGroups:
         self._output = output
         self._writer: pq.ParquetWriter | None = None
         self._tables: list[pa.Table] = []
-        self._size = 0
+        self._schema = pa.schema([])
+        self._leaves = self._size = self._rows = 0
 
     def __enter__(self) -> "_RowGroups":
         return self
@@ -101,35 +132,66 @@ class _RowGroups:
         self._output.write(data)
 
     def add(self, table: pa.Table, schema: pa.Schema) -> None:
-        if self._size >= _ROW_GROUP_BYTES:
-            self._flush(schema)
-        self._tables.append(table)
-        self._size += table.nbytes
+        if schema != self._schema:
+            leaves = _leaves(pa.struct(schema))
+            if self._is_full(leaves):
+                self._flush()
+            self._schema, self._leaves = schema, leaves
+        step = max(1, _ROW_GROUP_BYTES // (16 * self._leaves))
+        for start in range(0, len(table), step):
+            if self._is_full(self._leaves):
+                self._flush()
+            self._tables.append(some := table.slice(start, step))
+            self._size += some.nbytes
+            self._rows += len(some)
+            if len(self._tables) * self._leaves > _MOST_ARRAYS:  # each costs as much as many values
+                with _explained():
+                    self._tables = [self._joined().combine_chunks()]
 
     def finish(self, schema: pa.Schema) -> None:
-        self._flush(schema)
+        self._schema = schema
+        self._flush()
         self._end_file()
 
-    def _flush(self, schema: pa.Schema) -> None:
-        if self._writer and self._writer.schema != schema:
+    def _is_full(self, leaves: int) -> bool:
+        """The columns that a table lacks will take room too."""
+        return max(self._size, 8 * leaves * self._rows) >= _ROW_GROUP_BYTES
+
+    def _joined(self) -> pa.Table:
+        schema = self._schema
+        return pa.concat_tables(
+            [table if table.schema == schema else conform(table, schema) for table in self._tables]
+        )
+
+    def _flush(self) -> None:
+        if self._writer and self._writer.schema != self._schema:
             self._end_file()
-        try:
-            tables = [conform(table, schema) for table in self._tables]
-            self._writer = self._writer or pq.ParquetWriter(self, schema, write_page_checksum=True)
-            if tables:
-                self._writer.write_table(pa.concat_tables(tables))
-        except pa.ArrowException as error:
-            raise OutputError(
-                f"The records cannot be written as Parquet: {error}. Give each column one type, or write "
-                "JSON Lines."
-            ) from None
-        self._tables, self._size = [], 0
+        with _explained():
+            # Arrow ends a page only after a batch of values, and readers hold a whole page.
+            batch = max(1, min(_MOST_BATCH_VALUES, self._rows * _PAGE_BYTES // (self._size + 1)))
+            self._writer = self._writer or pq.ParquetWriter(
+                self, self._schema, write_page_checksum=True, write_batch_size=batch
+            )
+            if self._tables:
+                self._writer.write_table(self._joined())
+        self._tables, self._size, self._rows = [], 0, 0
 
     def _end_file(self) -> None:
         if self._writer:
             self._writer.close()
             self._writer = None
             self.ends.append(self._output.mark())
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise OutputError(
+            f"The records cannot be written as Parquet: {error}. Give each column one type, or write "
+            "JSON Lines."
+        ) from None
 
 
 class _Window(io.RawIOBase):

@@ -1,0 +1,138 @@
+"""Parquet that is unusual: old types, wrong footers, empty dicts, and far more data than it stores."""
+
+import subprocess
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import flowmr
+from flowmr import Pipeline
+from flowmr.io import parquet_batches
+
+
+def test_int96_keeps_far_dates_and_nanoseconds(backend):
+    far = [datetime(9999, 12, 31, 23, 59, 59, 999999), None, datetime(1, 1, 1), datetime(2024, 1, 2)]
+    fine = [pd.Timestamp(1_700_000_000_000_000_001), pd.Timestamp(-1), None, pd.Timestamp("2024-01-02")]
+    stamps = pa.array(fine, pa.timestamp("ns"))
+    nested = pa.ListArray.from_arrays(range(5), pa.StructArray.from_arrays([stamps, pa.array(far)], "ab"))
+    table = pa.table({"far": far, "fine": stamps, "nested": nested})
+    pq.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    with flowmr.configure(split_size=1000):
+        assert Pipeline.read("a.parquet").collect() == table.to_pylist()
+        assert Pipeline.read("a.parquet").key_by("fine", "far").combine(max).count() == 4
+
+
+def test_the_row_groups_count_the_rows_and_not_the_footer(backend, save):
+    pq.write_table(pa.table({"n": range(6)}), "a.parquet")
+    # In Thrift: the file's count of 6 rows, and then its list of one row group.
+    count, stored = b"\x16\x0c\x19\x1c\x19", Path("a.parquet").read_bytes()
+    save("a.parquet", stored.replace(count, b"\x16\x00" + count[2:]))
+    assert pq.read_metadata("a.parquet").num_rows == 0
+    for size in (100, 10_000):
+        with flowmr.configure(split_size=size):
+            assert Pipeline.read("a.parquet").collect() == [{"n": n} for n in range(6)]
+            assert Pipeline.read("a.parquet").key_by("n", "n").combine(sum).count() == 6
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([{"m": {"a": 1}}, {"m": {}}], [{"m": {"a": 1}}, {"m": {"a": None}}]),
+        ([{"m": [{}]}, {"m": [{"a": {}}]}], [{"m": [{"a": None}]}, {"m": [{"a": {}}]}]),
+        ([{"m": {}}, {"m": None}], [{"m": {}}, {"m": None}]),
+        ([{}, {"a": 1}, {}], [{"a": None}, {"a": 1}, {"a": None}]),
+        ([{}, {}], [{}, {}]),
+        ([{"t": ("a", 1)}, {"t": None}], [{"t": {"_1": "a", "_2": 1}}, {"t": None}]),
+    ],
+)
+def test_empty_dicts_are_written(backend, rows, expected):
+    for records in (Pipeline.from_items(rows), Pipeline.from_items([rows]).flat_map(list)):
+        for target in ("a.parquet", "folder"):
+            records.write(target, format="parquet", overwrite=True)
+            assert Pipeline.read(target).collect() == expected
+
+
+@pytest.mark.parametrize(
+    "limits", [{}, {"_TABLE_BYTES": 3000}, {"_TABLE_BYTES": 3000, "_OPEN_PAGES_BYTES": 1}]
+)
+@pytest.mark.parametrize("dictionary", [True, False])
+def test_columns_stay_in_step_however_they_are_decoded(inline, monkeypatch, limits, dictionary):
+    for name, value in limits.items():
+        monkeypatch.setattr(parquet_batches, name, value)
+    texts = [None if n < 20 else "x" * (900 if n % 50 == 0 else n % 7) for n in range(500)]
+    table = pa.table(
+        {
+            "text": texts,
+            "a.b": range(500),
+            "a": [{"b": [text] * (n % 3)} for n, text in enumerate(texts)],
+            "category": pa.array(texts).dictionary_encode(),
+            "map": pa.array(
+                [[(str(n), text)] for n, text in enumerate(texts)], pa.map_(pa.string(), pa.string())
+            ),
+        }
+    )
+    pq.write_table(table, "a.parquet", row_group_size=300, use_dictionary=dictionary)
+    with flowmr.configure(split_size=9000):
+        assert repr(Pipeline.read("a.parquet").collect()) == repr(table.to_pylist())
+
+
+def repeated(texts, indexes):
+    return pa.DictionaryArray.from_arrays(np.asarray(indexes, np.int32), texts)
+
+
+def zeros(lengths):
+    offsets = np.cumsum([0, *lengths], dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int64))
+
+
+LONG = [letter * 100_000 for letter in "abcde"]
+PLAIN = {"use_dictionary": False, "write_batch_size": 4, "compression": "zstd"}
+EXPANDING = {
+    "dictionary": lambda: ({"v": repeated(LONG, np.arange(4000) % 5)}, {"store_schema": False}),
+    "category": lambda: ({"v": repeated(["", LONG[0]], np.arange(24_000) >= 20_000)}, {}),
+    "late": lambda: ({"v": [""] * 50_000 + [LONG[0]] * 3000}, PLAIN),
+    "prefixes": lambda: ({"v": [LONG[0]] * 3000}, {**PLAIN, "column_encoding": {"v": "DELTA_BYTE_ARRAY"}}),
+    "lists": lambda: ({"v": zeros([0] * 20_000 + [20_000] * 1000)}, {}),
+    "wide": lambda: ({"v": [""] * 1500} | dict.fromkeys(map(str, range(3000)), np.arange(1500) / 7), {}),
+}
+PEAK = """
+import flowmr, pandas, pyarrow.compute, pyarrow.parquet, re
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+flowmr.configure(backend="inline", workers=1, memory="64MB")
+before = peak()
+{job}
+print(peak() - before)
+"""
+
+
+def megabytes_taken(job):
+    return int(subprocess.check_output([sys.executable, "-c", PEAK.format(job=job)]))
+
+
+@pytest.mark.parametrize("kind", EXPANDING)
+def test_memory_does_not_grow_with_what_a_file_decodes_to(kind):
+    columns, options = EXPANDING[kind]()
+    rows = len(columns["v"])
+    pq.write_table(pa.table({"k": [0] * rows, **columns}), "a.parquet", **options)
+    job = f"""
+rows = flowmr.Pipeline.read("a.parquet")
+assert rows.map(len).count() == {rows}
+assert rows.key_by("k", "v").combine(len).collect() == [(0, {rows})]"""
+    assert megabytes_taken(job) < 130
+
+
+def test_memory_does_not_grow_with_the_cells_that_sparse_rows_lack():
+    job = """
+rows = flowmr.Pipeline.from_items([12_000]).flat_map(range).map(lambda n: {str(n // 8): n})
+rows.write("a.parquet")"""
+    assert megabytes_taken(job) < 130
+    assert pq.read_table("a.parquet", columns=["1499"])["1499"].drop_null().to_pylist() == [
+        *range(11_992, 12_000)
+    ]
