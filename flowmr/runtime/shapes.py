@@ -1,9 +1,13 @@
 """Checks that a record, or what a function returned, has the shape that a step needs."""
 
 from collections.abc import Iterable
+from types import GeneratorType
 from typing import Any
 
 from flowmr.core.errors import RecordError
+from flowmr.runtime.tables import is_table, rows_of
+
+_USUAL = frozenset({list, tuple, range, set, GeneratorType})
 
 
 def require_pair(record: Any) -> None:
@@ -17,8 +21,10 @@ def require_pair(record: Any) -> None:
 
 def items_of(returned: Any) -> Iterable[Any]:
     """What `flat_map` and its like emit."""
-    if type(returned) is list:
-        return returned
+    if type(returned) in _USUAL:
+        return returned  # type: ignore[no-any-return]
+    if is_table(returned):  # iterating over one gives its columns
+        returned = rows_of(returned)
     if isinstance(returned, str | bytes | dict) or not isinstance(returned, Iterable):
         raise RecordError(
             f"the function must return or yield records, and returned {_kind(returned)}. "

@@ -1,12 +1,12 @@
 """Between rows, which are dicts, and Arrow or pandas tables."""
 
-import sys
 from collections.abc import Iterable
 from functools import reduce
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from flowmr.core.errors import FlowError, RecordError
+from flowmr.core.optional import is_instance
 
 
 def as_table(rows: list[Any], format: str) -> Any:
@@ -19,11 +19,17 @@ def as_table(rows: list[Any], format: str) -> Any:
     return to_pandas(table) if format == "pandas" else table
 
 
+def is_table(value: Any) -> bool:
+    """Whether it is a table or column that, unlike a pandas `Series`, does not iterate over its values."""
+    return hasattr(value, "to_pylist") or _is_polars(value) or is_instance(value, "pandas", "DataFrame")
+
+
 def rows_of(returned: Any) -> Any:
     """The rows of a table, or the values of a column. Anything else comes back as it is."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(returned, pandas.DataFrame | pandas.Series):
+    if is_instance(returned, "pandas", "DataFrame") or is_instance(returned, "pandas", "Series"):
         returned = _from_pandas(returned)
+    elif _is_polars(returned):
+        return _from_polars(returned)
     return returned.to_pylist() if hasattr(returned, "to_pylist") else returned
 
 
@@ -33,8 +39,17 @@ def to_arrow(lists: Iterable[list[Any]]) -> Any:
 
     from flowmr.io.parquet_schema import UNFIT, conform, widen
 
+    tables: list[Any] = []
+    waiting: list[Any] = []
     try:
-        tables = [_arrow_table(list(map(_as_row, records))) for records in lists]
+        for records in lists:
+            rows = list(map(_as_row, records))
+            # Whether tuples become lists or structs depends on all of them.
+            if waiting or _has_tuple(rows):
+                waiting += rows
+            else:
+                tables.append(_arrow_table(rows))
+        tables += [_arrow_table(waiting)] if waiting else []
     except RecordError as error:
         raise FlowError(f"The records do not fit one table: {error}") from None
     try:
@@ -62,6 +77,30 @@ def _from_pandas(data: Any) -> Any:
     # An index with a name, such as the keys of a groupby, is data.
     named = any(name is not None for name in data.index.names)
     return pyarrow.Table.from_pandas(data.reset_index() if named else data, preserve_index=False)
+
+
+def _is_polars(value: Any) -> bool:
+    return any(is_instance(value, "polars", name) for name in ("DataFrame", "LazyFrame", "Series"))
+
+
+def _from_polars(data: Any) -> Any:
+    if is_instance(data, "polars", "Series"):
+        # Polars' own lists drop nanoseconds, and Arrow cannot hold Python objects.
+        return data.to_list() if data.dtype.is_object() else data.to_arrow().to_pylist()
+    frame = data.lazy().collect()
+    rows = zip(*map(_from_polars, frame.get_columns()), strict=True)
+    return list(map(dict, map(zip, repeat(frame.columns), rows)))
+
+
+def _has_tuple(values: list[Any]) -> bool:
+    while kinds := set(map(type, values)) & {dict, list, tuple}:
+        if tuple in kinds:
+            return True
+        nested = (value for value in values if type(value) in kinds)
+        values = list(
+            chain.from_iterable(value.values() if type(value) is dict else value for value in nested)
+        )
+    return False
 
 
 def _as_row(record: Any) -> dict[Any, Any]:
