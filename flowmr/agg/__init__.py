@@ -10,7 +10,8 @@ is 0 and the others give `None`.
 from flowmr.agg.base import Aggregator
 from flowmr.agg.collecting import CountDistinct, ToList, Top, ToSet
 from flowmr.agg.folding import Fold
-from flowmr.agg.numeric import Count, Max, Mean, Min, Stdev, Sum
+from flowmr.agg.moments import Mean, Stdev
+from flowmr.agg.numeric import Count, Max, Min, Sum
 
 sum = Sum()
 min = Min()

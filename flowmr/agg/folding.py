@@ -5,8 +5,10 @@ from copy import deepcopy
 from typing import Any
 
 from flowmr.agg.base import Aggregator
+from flowmr.agg.collecting import ToList
+from flowmr.agg.numeric import Len
 from flowmr.core.capture import name_of
-from flowmr.core.immutable import is_immutable
+from flowmr.core.immutable import ATOMS, is_immutable
 
 
 def _own_copy(value: Any) -> Any:
@@ -57,17 +59,58 @@ class Pairwise(Aggregator[Any]):
         return name_of(self.function)
 
 
+class OfField(Aggregator[Any]):
+    """Another aggregator, of one field of each value."""
+
+    def __init__(self, inner: Aggregator[Any], index: int) -> None:
+        self.inner = inner
+        self._index = index
+
+    def create(self) -> Any:
+        return self.inner.create()
+
+    def add(self, state: Any, value: Any) -> Any:
+        return self.inner.add(state, value[self._index])
+
+    def merge(self, earlier: Any, later: Any) -> Any:
+        return self.inner.merge(earlier, later)
+
+    def finish(self, state: Any) -> Any:
+        return self.inner.finish(state)
+
+    def __repr__(self) -> str:
+        return repr(self.inner)
+
+
+def is_built_in(aggregator: Aggregator[Any]) -> bool:
+    """Whether it calls no function of the user's."""
+    if isinstance(aggregator, OfField):
+        return is_built_in(aggregator.inner)
+    if isinstance(aggregator, Several):
+        return all(map(is_built_in, aggregator.parts))
+    is_ours = type(aggregator).__module__.startswith("flowmr.agg.")
+    return is_ours and not isinstance(aggregator, Pairwise | Fold) and not getattr(aggregator, "key", None)
+
+
 class Several(Aggregator[Any]):
     """Several results in one pass: a tuple of them or, with `names`, a dict."""
 
     def __init__(self, parts: Sequence[Aggregator[Any]], names: Sequence[Any] | None = None) -> None:
         self.parts = tuple(parts)
         self.names = names
+        self._misleading = [
+            name
+            for name, part in zip(names or (), parts, strict=False)
+            if is_built_in(part) and type(part) not in (Len, ToList, OfField)
+        ]
+        """Names that, if a value has such a field, would pass a whole value's result off as the field's."""
 
     def create(self) -> list[Any]:
         return [part.create() for part in self.parts]
 
     def add(self, states: list[Any], value: Any) -> list[Any]:
+        if self._misleading and type(value) not in ATOMS:
+            _refuse_fields(self._misleading, value)
         return [part.add(state, value) for part, state in zip(self.parts, states, strict=True)]
 
     def merge(self, earlier: list[Any], later: list[Any]) -> list[Any]:
@@ -79,3 +122,14 @@ class Several(Aggregator[Any]):
 
     def __repr__(self) -> str:
         return ", ".join(map(repr, self.parts))
+
+
+def _refuse_fields(names: list[Any], value: Any) -> None:
+    kind = type(value)
+    fields = value if kind is dict else getattr(kind, "_fields", getattr(kind, "__dataclass_fields__", ()))
+    for name in names:
+        if name in fields:
+            raise TypeError(
+                f"the result {name!r} is named like a field, but its aggregator gets whole values. To "
+                f"aggregate the field, name it in key_by(key, ({name!r}, ...)). Otherwise rename the result"
+            )

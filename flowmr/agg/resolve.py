@@ -2,15 +2,18 @@
 
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from flowmr import agg
 from flowmr.agg.base import Aggregator
-from flowmr.agg.folding import Pairwise, Several
+from flowmr.agg.folding import OfField, Pairwise, Several
 from flowmr.agg.numeric import Len, Plus
 from flowmr.core.capture import name_of
 from flowmr.core.errors import PlanError
+from flowmr.core.optional import is_instance
 
 _BUILT_IN: list[tuple[Any, Aggregator[Any]]] = [
     (sum, agg.sum),
@@ -22,11 +25,15 @@ _BUILT_IN: list[tuple[Any, Aggregator[Any]]] = [
     (operator.add, Plus()),
 ]
 _MANY = 99
+_KNOW_NO_KEYS = frozenset({"numpy", "scipy", "pandas", "statistics", "math", "collections", "_operator"})
 _USE_REDUCE = "Use group_by_key().reduce(f), whose f(key, values) sees the key and all its values"
 
 
-def known_aggregator(spec: Any) -> Aggregator[Any] | None:
-    """The aggregator that `spec` stands for, unless it is a plain function."""
+def known_aggregator(spec: Any, columns: Sequence[str] = ()) -> Aggregator[Any] | None:
+    """The aggregator that `spec` stands for, unless it is a plain function.
+
+    `columns` names the fields of the values. A result that is named like one is of that field alone.
+    """
     if isinstance(spec, Aggregator):
         return spec
     if spec is agg.top or spec is agg.fold:
@@ -37,14 +44,20 @@ def known_aggregator(spec: Any) -> Aggregator[Any] | None:
         except TypeError as error:
             raise PlanError(f"{spec.__name__} cannot be used as an aggregator: {error}") from None
     if isinstance(spec, tuple):
-        return Several([aggregator_for(part) for part in spec])
+        return Several([aggregator_for(part, columns) for part in spec])
     if isinstance(spec, dict):
-        return Several([aggregator_for(part) for part in spec.values()], tuple(spec))
+        parts = [
+            OfField(aggregator_for(part), columns.index(name))
+            if name in columns
+            else aggregator_for(part, columns)
+            for name, part in spec.items()
+        ]
+        return Several(parts, tuple(spec))
     return next((aggregator for built_in, aggregator in _BUILT_IN if spec is built_in), None)
 
 
-def aggregator_for(spec: Any) -> Aggregator[Any]:
-    if (known := known_aggregator(spec)) is not None:
+def aggregator_for(spec: Any, columns: Sequence[str] = ()) -> Aggregator[Any]:
+    if (known := known_aggregator(spec, columns)) is not None:
         return known
     if not callable(spec):
         raise PlanError(
@@ -57,15 +70,44 @@ def aggregator_for(spec: Any) -> Aggregator[Any]:
             f"{name_of(spec)} looks like a reducer. A combiner never sees the key, and returns one value "
             f"for two. {_USE_REDUCE}"
         )
-    if takes_one_argument(spec) or not accepts(spec, 2):
+    if takes_one_argument(spec):
+        raise PlanError(
+            f"A combiner is a function of two values, and {name_of(spec)} is not. Use a member of "
+            f"flowmr.agg, such as agg.mean, or group_by_key().reduce({name_of(spec)}), which gives it all of "
+            "a key's values"
+        )
+    if not accepts(spec, 2):
         raise PlanError(f"A combiner is a function of two values, and {name_of(spec)} is not. {_USE_REDUCE}")
     return Pairwise(spec)
+
+
+def reduces_values_alone(function: Callable[..., Any]) -> bool:
+    """Whether `reduce` calls it as `f(values)`, and not as `f(key, values)`."""
+    if takes_one_argument(function):
+        return True
+    if _package_of(function) not in _KNOW_NO_KEYS:
+        return False
+    if _signature(function) is None and not hasattr(function, "nin"):
+        return True
+    raise PlanError(
+        f"reduce would give {name_of(function)} the key as its first argument. For a function of two values, "
+        "use combine. Otherwise say how to call it: reduce(lambda values: ...)"
+    )
+
+
+def _package_of(function: Any) -> str:
+    if isinstance(function, partial):
+        return "" if function.args else _package_of(function.func)
+    owner = type(getattr(function, "__self__", function))
+    return str(getattr(function, "__module__", None) or owner.__module__).partition(".")[0]
 
 
 def takes_one_argument(function: Callable[..., Any]) -> bool:
     """Whether it wants just the values, as `sorted` and `statistics.stdev(data, xbar=None)` do."""
     if function is frozenset or function is dict:  # they have no signature
         return True
+    if is_instance(function, "numpy", "ufunc"):
+        return bool(function.nin == 1)  # type: ignore[attr-defined]
     return accepts(function, 1) and not accepts(function, _MANY)
 
 
@@ -80,7 +122,12 @@ def accepts(function: Callable[..., Any], count: int) -> bool:
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
-    try:
-        return inspect.signature(function, follow_wrapped=False)
-    except ValueError:  # some built-ins have none
-        return None
+    """A wrapper's own, unless it takes anything and passes it on, as NumPy's do."""
+    found = None
+    for follow_wrapped in (False, True):
+        with suppress(ValueError):  # some built-ins have none
+            found = inspect.signature(function, follow_wrapped=follow_wrapped)
+            first = next(iter(found.parameters.values()), None)
+            if first is None or first.kind is not first.VAR_POSITIONAL:
+                break
+    return found

@@ -8,9 +8,21 @@ from flowmr.agg.resolve import aggregator_for
 from flowmr.core.capture import Function
 from flowmr.dsl.base import Chain, K, T_co, U, V, W, capture, label, one_of
 from flowmr.plan import ops
+from flowmr.plan.nodes import Node
 
 if TYPE_CHECKING:
     from flowmr.dsl.pipeline import Grouped, Pipeline
+
+_KEEP_VALUES = (
+    ops.Filter,
+    ops.Sample,
+    ops.Cache,
+    ops.Union,
+    ops.Repartition,
+    ops.Sort,
+    ops.Group,
+    ops.SortValues,
+)
 
 
 class KeyedSteps(Chain[T_co]):
@@ -59,7 +71,7 @@ class KeyedSteps(Chain[T_co]):
         >>> Pipeline.from_items([("a", 1), ("b", 5), ("a", 2)]).combine((sum, max)).collect()
         [('a', (3, 2)), ('b', (5, 5))]
         """
-        resolved = aggregator_for(aggregator)
+        resolved = aggregator_for(aggregator, value_columns(self.node))
         return self._then(ops.Combine(label("combine", resolved), Function(resolved)))
 
     def group_by_key(
@@ -163,6 +175,14 @@ class KeyedSteps(Chain[T_co]):
         [(2, 'z'), (1, 'y'), (None, 'x')]
         """
         return self._then(ops.Sort(label("sort_by_key"), None, bool(reverse)))
+
+
+def value_columns(node: Node) -> tuple[str, ...]:
+    """The columns that `key_by` made each value of, if only steps that leave values alone came since."""
+    if isinstance(node.op, ops.KeyBy):
+        return node.op.value if isinstance(node.op.value, tuple) else ()
+    found = set(map(value_columns, node.inputs)) if isinstance(node.op, _KEEP_VALUES) else set()
+    return found.pop() if len(found) == 1 else ()
 
 
 def _itself(value: Any) -> Any:

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any, Generic, overload
 
 from flowmr.agg import Aggregator
-from flowmr.agg.resolve import known_aggregator, takes_one_argument
+from flowmr.agg.resolve import known_aggregator, reduces_values_alone
 from flowmr.core.capture import Function, name_of
 from flowmr.core.errors import PlanError
 from flowmr.dsl.actions import Actions
 from flowmr.dsl.base import K, T_co, U, V, at_least, capture, label
 from flowmr.dsl.iteration import unroll
-from flowmr.dsl.keyed import KeyedSteps
+from flowmr.dsl.keyed import KeyedSteps, value_columns
 from flowmr.dsl.records import RecordSteps
 from flowmr.dsl.sources import Sources
 from flowmr.plan import ops
@@ -75,16 +75,16 @@ class Grouped(Pipeline[tuple[K, list[V]]], Generic[K, V]):
     def reduce(self, f: Any) -> Pipeline[Any]:
         """Each key with what `f(key, values)` returns, or else any records that it yields.
 
-        An aggregator, or a built-in such as `sum`, works too.
+        An aggregator works too, and so does a function of the values alone, such as `numpy.median`.
 
         >>> groups = Pipeline.from_items([("a", 1), ("a", 2)]).group_by_key()
         >>> groups.reduce(lambda key, values: key * len(values)).collect(), groups.reduce(sum).collect()
         ([('a', 'aa')], [('a', 3)])
         """
         groups = self.node
-        if (aggregator := known_aggregator(f)) is None:
+        if (aggregator := known_aggregator(f, value_columns(groups))) is None:
             function = capture("reduce", f)
-            kind = ops.MapValues if takes_one_argument(f) else ops.Reduce
+            kind = ops.MapValues if reduces_values_alone(f) else ops.Reduce
             return Pipeline(groups.then(kind(label("reduce", function), function)))
         step = label("reduce", aggregator)
         if isinstance(groups.op, ops.Group) and not isinstance(groups.inputs[0].op, ops.Combine):

@@ -1,9 +1,10 @@
-"""Aggregates a table's column by key, in bulk, to the very accumulators that adding row by row would give.
+"""Aggregates a table's column by key, in bulk, to the very results that adding row by row would give.
 
 Arrow finds the groups. NumPy does the arithmetic, because its `at` works in row order, on which the rounding
 of a float sum depends.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -12,10 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from flowmr.agg.base import Aggregator
+from flowmr.agg.exact import FLOAT, INT, NOT_FINITE
 from flowmr.agg.folding import Several
-from flowmr.agg.numeric import Count, Len, Max, Mean, Min, Plus, Sum
+from flowmr.agg.moments import Mean
+from flowmr.agg.numeric import Count, Len, Max, Min, Plus, Sum
 from flowmr.plan import ops
 from flowmr.runtime.arrays import Numbers, to_arrow, to_numpy
+
+_FINEST_UNIT = -1074  # every float is a multiple of two to this power
 
 
 class _Inexact(Exception):
@@ -124,20 +129,61 @@ def _sum(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> lis
         return [
             new if count else old for old, new, count in zip(states, totals.tolist(), counts, strict=True)
         ]
-    if max(int(numbers.max(initial=0)), -int(numbers.min(initial=0))) * len(numbers) >> 63:
-        raise _Inexact  # the sum might wrap around
-    totals = np.zeros(values.groups, np.int64)
-    np.add.at(totals, values.ids, numbers)
     return [
         (old or 0) + new if count else old
-        for old, new, count in zip(states, totals.tolist(), counts, strict=True)
+        for old, new, count in zip(states, _integer_totals(values), counts, strict=True)
     ]
 
 
+def _integer_totals(values: _Values) -> list[int]:
+    def totals(numbers: Numbers) -> Numbers:
+        sums = np.zeros(values.groups, np.int64)
+        np.add.at(sums, values.ids, numbers)
+        return sums
+
+    numbers = values.numbers
+    if not max(int(numbers.max(initial=0)), -int(numbers.min(initial=0))) * len(numbers) >> 63:
+        return list(totals(numbers).tolist())
+    # A total might wrap around, but not that of either half of the bits.
+    return list((totals(numbers >> 32).astype(object) << 32) + totals(numbers & 0xFFFF_FFFF).astype(object))
+
+
+def _float_totals(numbers: Numbers, ids: Numbers, groups: int) -> tuple[list[int], int]:
+    """Each group's exact total times a scale, and that scale.
+
+    Each round takes the leading bits off every number: so few of them that their sum is not rounded.
+    """
+    bits = 53 - len(numbers).bit_length()
+    totals, exponent = np.zeros(groups, object), 0
+    while largest := max(numbers.max(initial=0), -numbers.min(initial=0)):
+        unit = max(math.frexp(largest)[1] - bits, _FINEST_UNIT)
+        leading = np.trunc(numbers / 2.0**unit)
+        numbers = numbers - leading * 2.0**unit
+        sums = np.bincount(ids, leading, groups).astype(np.int64).astype(object)
+        finer = min(exponent, unit)
+        totals, exponent = (totals << exponent - finer) + (sums << unit - finer), finer
+    return totals.tolist(), 1 << -exponent
+
+
 def _mean(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
-    totals = _sum(aggregator, [total for total, _ in states], values)
-    counts = values.counts(values.ids)
-    return [(total, state[1] + count) for total, state, count in zip(totals, states, counts, strict=True)]
+    if not {kind for *_, kind in states} <= {INT, FLOAT, NOT_FINITE}:
+        raise _Inexact  # earlier rows, of another file, were of another type
+    numbers, counts = values.numbers, values.counts(values.ids)
+    if numbers.dtype.kind != "f":
+        found = [(count, total, 1, INT) for count, total in zip(counts, _integer_totals(values), strict=True)]
+        return list(map(aggregator.merge, states, found))
+    is_finite, others = np.isfinite(numbers), np.zeros(values.groups)
+    with np.errstate(all="ignore"):
+        if not is_finite.all():
+            np.add.at(others, values.ids[~is_finite], numbers[~is_finite])
+            numbers = np.where(is_finite, numbers, 0)
+        totals, scale = _float_totals(numbers, values.ids, values.groups)
+    return [
+        aggregator.merge(state, (count, other, 1, NOT_FINITE) if other else (count, total, scale, FLOAT))
+        if count
+        else state
+        for state, count, total, other in zip(states, counts, totals, others.tolist(), strict=True)
+    ]
 
 
 def _extreme(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:

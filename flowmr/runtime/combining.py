@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from flowmr.agg.base import Aggregator
 from flowmr.agg.collecting import ToList
 from flowmr.agg.folding import Pairwise
-from flowmr.agg.numeric import Count, Len, Max, Mean, Min, Stdev, Sum
+from flowmr.agg.moments import Mean, Stdev
+from flowmr.agg.numeric import Count, Len, Max, Min, Sum
 from flowmr.core.chunks import Chunk
 from flowmr.core.errors import RecordError
 from flowmr.core.keys import PLAIN, ZonedKey, canonical

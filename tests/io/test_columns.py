@@ -1,5 +1,6 @@
 """The column path must give what the row path gives, to the last bit and to the line of an error."""
 
+import statistics
 from datetime import date
 from decimal import Decimal
 from operator import itemgetter
@@ -131,3 +132,14 @@ def test_more_keys_than_memory_holds(save):
     with flowmr.configure(memory="1MB"):
         sums = dict(Pipeline.read("a.csv", types={"v": int}).key_by("k", "v").combine(sum).collect())
     assert sums == {f"key{n}": 2 * n + 50_000 for n in range(50_000)}
+
+
+def test_exact_means_and_totals_stay_in_bulk(monkeypatch):
+    floats = [1e16, 1.0, -1e16, 1.7e308, 1.7e308, 5e-324, 0.1, -1.7e308, -1.7e308, 3e-310]
+    pq.write_table(
+        pa.table({"k": [0] * 10, "f": floats, "i": [2**63 - 1] * 10}), "a.parquet", row_group_size=4
+    )
+    monkeypatch.delattr(columns, "fold")
+    rows = Pipeline.read("a.parquet")
+    assert rows.key_by("k", "f").combine(agg.mean).collect() == [(0, statistics.mean(floats))]
+    assert rows.key_by("k", "i").combine((sum, agg.mean)).collect() == [(0, (10 * (2**63 - 1), 2**63 - 1))]

@@ -10,7 +10,7 @@ from itertools import islice, product
 from typing import Any
 
 from flowmr.agg.base import Aggregator
-from flowmr.agg.folding import Fold, Pairwise, Several
+from flowmr.agg.folding import Pairwise, Several, is_built_in
 from flowmr.core import pickling
 from flowmr.core.capture import Function
 from flowmr.debug.check.crossing import report_if_stuck
@@ -78,7 +78,7 @@ class CombinerTap:
             for value in [*self._uncopied, *(deepcopy(values[0]) for values in groups[:_TRIED_PER_KIND])]:
                 with suppress(Exception):  # the engine reports it, with its record
                     report_if_stuck(aggregator.add(aggregator.create(), value), "an accumulator", post)
-            if _is_the_users(aggregator):
+            if not is_built_in(aggregator):
                 spy = Spy(aggregator.of, "answer", post, self._task)
                 for values in real + made_up:
                     with suppress(Exception):
@@ -161,11 +161,6 @@ def _parts(aggregator: Aggregator[Any]) -> Iterator[Aggregator[Any]]:
             yield from _parts(part)
     else:
         yield aggregator
-
-
-def _is_the_users(aggregator: Aggregator[Any]) -> bool:
-    built_in = type(aggregator).__module__.startswith("flowmr.agg.")
-    return not built_in or isinstance(aggregator, Pairwise | Fold) or bool(getattr(aggregator, "key", None))
 
 
 def _runs(values: _Values) -> Iterator[_Values]:
