@@ -43,9 +43,11 @@ def as_ratio(value: Any) -> tuple[Any, int, str]:
         import numpy as np
 
         unit, multiple = np.datetime_data(value.dtype)
-        if unit in _NANOSECONDS and value == value:
+        if value != value:
+            return value, 1, NOT_FINITE
+        if unit in _NANOSECONDS:
             return int(value.astype(np.int64)) * multiple * _NANOSECONDS[unit], 1, "timedelta64"
-    return value, 1, INEXACT
+    return value, 1, NOT_FINITE if type(value).__name__ == "NaTType" else INEXACT
 
 
 def common_kind(one: str, other: str) -> str:

@@ -175,8 +175,10 @@ def of_one_kind(values: list[Any]) -> list[Any]:
 def _tuples_of_one_kind(values: list[Any]) -> list[Any]:
     """Lists or, if their items differ in kind, dicts with the keys `_1`, `_2` and so on."""
     try:
-        return of_one_kind([None if value is None else list(value) for value in values])
-    except TypeError:
+        lists = of_one_kind([None if value is None else list(value) for value in values])
+        pa.array(lists)  # not every integer fits among floats
+        return lists
+    except (TypeError, pa.ArrowInvalid):
         return of_one_kind(
             [
                 None if value is None else {f"_{n}": part for n, part in enumerate(value, 1)}

@@ -42,3 +42,4 @@ def test_tuples_of_several_types_become_structs(backend):
     }
     assert pairs.to_pandas()["key"].struct.field("_1").tolist() == ["a", "b", "c"]
     assert items([((1, 2), 0)]).to_arrow()["key"].to_pylist() == [[1, 2]]
+    assert items([((2**60 + 1, 0.5), 0)]).to_arrow()["key"].to_pylist() == [{"_1": 2**60 + 1, "_2": 0.5}]

@@ -120,6 +120,7 @@ def test_durations(backend, days):
     for found in results([days(n) for n in (50_000, 50_002, 50_004)], (agg.mean, agg.stdev)):
         assert found == (days(50_002), days(2)) and {type(each) for each in found} == {type(days(1))}
     assert results([days(1), days(2)], sum) == [days(3)] * 2
+    assert all(map(pd.isna, items([days(1), pd.NaT, days(2)]).aggregate((agg.mean, agg.stdev))))
 
 
 @pytest.mark.parametrize(
