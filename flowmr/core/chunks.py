@@ -3,11 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from flowmr.core.packed import Records
-from flowmr.core.weight import records_per_chunk
+from flowmr.core.weight import CHUNK_RECORDS, CHUNK_WEIGHT, chunk_sizes, weigh
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,19 +84,6 @@ class Keys(Origin):
 
 
 @dataclass(frozen=True, slots=True)
-class PairKeys(Origin):
-    """Record `i` belongs to the key of `pairs[i]`."""
-
-    pairs: Sequence[Any] = ()
-
-    def locate(self, index: int) -> Place:
-        return Place(keyed=True, key=self.pairs[index][0])
-
-    def select(self, indexes: Sequence[int]) -> Origin:
-        return Keys(self.place, [self.pairs[index][0] for index in indexes])
-
-
-@dataclass(frozen=True, slots=True)
 class Derived(Origin):
     """Records from `marks[j]` on were made from record `start + j` of another chunk."""
 
@@ -112,7 +100,7 @@ class Derived(Origin):
 
     def select(self, indexes: Sequence[int]) -> Origin:
         marks, before = self.marks, self.start - 1
-        if len(marks) == len(indexes) and indexes == range(len(marks)) and list(indexes) == marks:
+        if len(marks) == len(indexes) and indexes == range(len(marks)) and list(indexes) == list(marks):
             return self.base.select(range(self.start, self.start + len(marks)))
         return self.base.select([before + bisect_right(marks, index) for index in indexes])
 
@@ -127,15 +115,30 @@ class PackedChunk(NamedTuple):
     origin: Origin
 
 
-def batched(records: Iterable[Any]) -> Iterator[list[Any]]:
-    """Cut records into lists, short ones if the records are heavy."""
-    remaining = iter(records)
-    size = 1
-    while batch := list(islice(remaining, size)):
-        size = min(4 * size, records_per_chunk(batch))
+def batched(records: Iterable[Any], weight: int = CHUNK_WEIGHT) -> Iterator[list[Any]]:
+    """Gather records into lists, short ones if the records are heavy. Each is weighed as it is made."""
+    batch: list[Any] = []
+    room = weight
+    for record in records:
+        batch.append(record)
+        if (room := room - weigh(record)) < 0 or len(batch) == CHUNK_RECORDS:
+            yield batch
+            batch, room = [], weight
+    if batch:
         yield batch
 
 
-def keyed_chunks(pairs: Iterable[Any]) -> Iterator[Chunk]:
-    """Chunks of the pairs that come out of an exchange."""
-    return (Chunk(batch, PairKeys(pairs=batch)) for batch in batched(pairs))
+def drained(*columns: list[Any]) -> Iterator[list[list[Any]]]:
+    """Cut lists of one length into chunks. They let go of each record, which a later step may make larger."""
+    start = 0
+    for size in chunk_sizes(*columns):
+        taken = [column[start : start + size] for column in columns]
+        for column in columns:
+            column[start : start + size] = repeat(None, size)
+        start += size
+        yield taken
+
+
+def keyed_chunk(pairs: list[Any]) -> Chunk:
+    """Of pairs that come out of an exchange."""
+    return Chunk(pairs, Keys(keys=list(map(itemgetter(0), pairs))))

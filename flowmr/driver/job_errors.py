@@ -2,6 +2,7 @@
 
 import linecache
 import re
+from itertools import takewhile
 from typing import Any
 
 from flowmr.core import pickling
@@ -58,6 +59,8 @@ def describe_place(place: Place) -> str:
 
 def _step_error(task: TaskRun, op: ops.Op, place: Place, failure: Failure, cause: BaseException) -> JobError:
     where = f"key {failure.key_text}" if place.keyed else describe_place(place)
+    if place.keyed and _key_may_differ(task, op, failure):
+        where = f"a record that earlier steps made from {where}"
     details = [] if failure.record_text is None else [f"record: {failure.record_text}"]
     message = _message(f"{op.label} failed" + (where and f" on {where}"), details, failure, op.label.site)
     hints = []
@@ -77,6 +80,16 @@ def _step_error(task: TaskRun, op: ops.Op, place: Place, failure: Failure, cause
         last_line=place.last_line,
         record=_unpickled(failure.record, failure.record_text),
         key=_unpickled(failure.key, failure.key_text or None),
+    )
+
+
+def _key_may_differ(task: TaskRun, failed: ops.Op, failure: Failure) -> bool:
+    """Whether the record has passed a step that can change its key, and no longer shows that key."""
+    steps = task.stage.lanes[task.work.lane].steps
+    before = takewhile(lambda step: step.label != failed.label, steps)
+    keep_keys = ops.Filter | ops.MapValues | ops.SortValues | ops.Sample | ops.Probe
+    return not (failure.record_text or "").startswith(f"({failure.key_text}, ") and any(
+        not isinstance(step, keep_keys) for step in before
     )
 
 

@@ -1,13 +1,14 @@
 """The source of `from_items`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple
 
 from flowmr.core import pickling
 from flowmr.core.capture import snapshot
 from flowmr.core.chunks import Chunk
-from flowmr.core.weight import records_per_chunk
+from flowmr.core.snapshots import Snapshotter
+from flowmr.core.weight import CHUNK_RECORDS, chunk_sizes
 from flowmr.io.source import Planning, Reading, Source, Split
 
 _FEWEST_PIECES = 64
@@ -24,13 +25,14 @@ class Items(Source[Any]):
     packs_splits = False
 
     def __init__(self, iterable: Iterable[Any]) -> None:
-        items = list(iterable)
-        step = max(1, min(records_per_chunk(items), len(items) // _FEWEST_PIECES))
+        # A generator may go on to change an item that it has yielded.
+        is_made = type(iterable) in (list, tuple, range, str, set, dict)
+        items = list(iterable if is_made else Snapshotter(keeps_singletons=False).each(iterable))
+        sizes = chunk_sizes(items, most=max(1, min(CHUNK_RECORDS, len(items) // _FEWEST_PIECES)))
         self.modules: set[str] = set()
         self._count = len(items)
-        self._pieces = [
-            self._piece(items[start : start + step], start) for start in range(0, len(items), step)
-        ]
+        edges = accumulate(sizes, initial=0)
+        self._pieces = [self._piece(items[start:end], start) for start, end in pairwise(edges)]
 
     def splits(self, planning: Planning) -> Sequence[Split]:
         # A few items may stand for much work, such as a URL each, so even those are shared out.

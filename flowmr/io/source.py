@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from flowmr.core.chunks import Chunk, Lines, Place, batched
+from flowmr.core.snapshots import Snapshotter
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -83,7 +84,7 @@ class Source(Generic[T_co]):
 
     def chunks(self, split: Split, reading: Reading) -> Iterator[Chunk]:
         """What the engine calls. Define it instead of `read` to hand over lists of records at once."""
-        for records in batched(self.read(split)):
+        for records in batched(Snapshotter(keeps_singletons=False).each(self.read(split))):
             yield reading.chunk(records)
 
     def glimpses(self, splits: Sequence[Split], count: int) -> Sequence[Split]:

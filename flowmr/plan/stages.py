@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from flowmr.plan import ops
 from flowmr.plan.nodes import Node, inputs_first, walk
 
+MOST_FUSED = 12
+"""How many record-wise steps make one loop. Python allows twenty nested blocks."""
+_DEEPEST_STAGE = 48
+
 
 @dataclass(frozen=True, eq=False)
 class Feed:
@@ -82,7 +86,14 @@ def _feeds_of(op: ops.Op, inputs: list[tuple[Feed, ...]]) -> tuple[Feed, ...]:
             )
         case ops.Exchange():
             return (Feed(op, tuple(Stage(feeds, op, side) for side, feeds in enumerate(inputs))),)
-    return tuple(feed.then(op) for feed in inputs[0])
+    deep = any(_depth(feed.steps) >= _DEEPEST_STAGE for feed in inputs[0])
+    feeds = _stored(inputs[0], ops.Store(ops.Label("store between many steps"))) if deep else inputs[0]
+    return tuple(feed.then(op) for feed in feeds)
+
+
+def _depth(steps: Sequence[ops.Op]) -> float:
+    """How many generators a task would nest. Python's stack has room for only so many."""
+    return sum(1 / MOST_FUSED if isinstance(step, ops.RecordStep) else 1 for step in steps)
 
 
 def _rereadable(feeds: tuple[Feed, ...]) -> tuple[Feed, ...]:

@@ -3,43 +3,45 @@
 from collections.abc import Iterator
 from typing import Any
 
-from flowmr.core.weight import records_per_chunk, weigh, weigh_all
+from flowmr.core.chunks import drained
+from flowmr.core.weight import weigh_all
 
 WEIGHT_PER_ENTRY = 64
-
-_WEIGHED_ONE_BY_ONE = 256
 
 
 class Accumulators:
     def __init__(self, room: int) -> None:
         self.table: dict[Any, Any] = {}
         self._room = room
-        self._at_most = 0
+        self._added = 0
+        self._next_weighing = room
+        self._may_outgrow_values = False
+
+    @property
+    def allowance(self) -> int:
+        """How many bytes may go in before `is_full` has to be asked."""
+        return self._next_weighing - self._added
+
+    def expect_any_growth(self) -> None:
+        """A user's accumulator may grow by more than its values weigh, so it is weighed early and often."""
+        if not self._may_outgrow_values:
+            self._may_outgrow_values, self._next_weighing = True, 0
 
     def is_full(self, added: int) -> bool:
         """Note that up to `added` bytes went in. The table is weighed only once it could be full."""
-        self._at_most += added
-        if self._at_most <= self._room:
+        self._added += added
+        if self._added <= self._next_weighing:
             return False
-        self._at_most = self._weigh()
-        return self._at_most > self._room * 3 // 4
+        weight = weigh_all(self.table) + weigh_all(self.table.values()) + WEIGHT_PER_ENTRY * len(self.table)
+        free = max(self._room - weight, self._room // 4)
+        if self._may_outgrow_values:
+            free = min(self._added, free * self._added // max(weight, self._added), 16 * weight + (1 << 20))
+        self._next_weighing = self._added + free
+        return weight > self._room * 3 // 4
 
     def drain(self) -> Iterator[tuple[list[Any], list[Any]]]:
         """Empty the table into lists of keys and lists of their accumulators."""
         keys, accumulators = list(self.table), list(self.table.values())
         self.table.clear()
-        self._at_most = 0
-        start, step = 0, 1
-        while start < len(keys):
-            some = accumulators[start : start + step]
-            yield keys[start : start + step], some
-            start += step
-            step = min(4 * step, records_per_chunk(some))
-
-    def _weigh(self) -> int:
-        accumulators = list(self.table.values())
-        # The commonest keys tend to come first, and their accumulators to be the heaviest.
-        first, rest = accumulators[:_WEIGHED_ONE_BY_ONE], accumulators[_WEIGHED_ONE_BY_ONE:]
-        sample = rest[:: len(rest) // _WEIGHED_ONE_BY_ONE + 1]
-        values = sum(map(weigh, first)) + sum(map(weigh, sample)) * len(rest) // max(len(sample), 1)
-        return values + weigh_all(list(self.table)) + WEIGHT_PER_ENTRY * len(self.table)
+        self._added, self._next_weighing = 0, 0 if self._may_outgrow_values else self._room
+        return ((some_keys, some) for some_keys, some in drained(keys, accumulators))

@@ -1,7 +1,7 @@
 """The steps that hand a function many records at once: `map_batches` and `map_partitions`."""
 
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat
 from typing import Any
 
 from flowmr.core.chunks import Chunk, Origin, Place, batched
@@ -10,11 +10,10 @@ from flowmr.runtime.failures import blame
 from flowmr.runtime.shapes import items_of
 from flowmr.runtime.tables import as_table, rows_of
 from flowmr.runtime.task import TaskState
-from flowmr.runtime.watch import Watch
 
 
 def map_batches(op: ops.MapBatches, chunks: Iterator[Chunk], task: TaskState) -> Iterator[Chunk]:
-    function = Watch(task.load(op.function), emits_items=True)
+    function = task.load(op.function)
     setup = op.setup
     for records, place in _batches(chunks, op.size):
         task.input_file = place.file
@@ -24,7 +23,7 @@ def map_batches(op: ops.MapBatches, chunks: Iterator[Chunk], task: TaskState) ->
             returned = function(
                 records.copy() if op.format == "list" else as_table(records, op.format), *extra
             )
-            for emitted in batched(items_of(rows_of(returned))):
+            for emitted in batched(task.snapshots.each(items_of(rows_of(returned)))):
                 yield Chunk(emitted, Origin(place))
         except BaseException as error:
             raise blame(op, error, place, records)  # noqa: B904
@@ -34,17 +33,18 @@ def map_partitions(op: ops.MapPartitions, chunks: Iterator[Chunk], task: TaskSta
     consumed = Place()
     places: dict[str | None, Place] = {}
 
-    def lists() -> Iterator[list[Any]]:
+    def lists() -> Iterator[Iterator[Any]]:
         nonlocal consumed
         for chunk in chunks:
             consumed = _extended(consumed, _span(chunk, 0, len(chunk.records)))
             places[consumed.file], task.input_file = consumed, consumed.file
-            yield chunk.records
+            chunk.records.reverse()  # the chunk must not keep a record that the function makes larger
+            yield map(list.pop, repeat(chunk.records, len(chunk.records)))
 
-    function = Watch(task.load(op.function), emits_items=True)
+    function = task.load(op.function)
     try:
         returned = items_of(rows_of(function(chain.from_iterable(task.guarded(lists())))))
-        for file, items in groupby(returned, key=lambda _: consumed.file):
+        for file, items in groupby(task.snapshots.each(returned), key=lambda _: consumed.file):
             for emitted in batched(items):
                 yield Chunk(emitted, Origin(places.get(file, consumed)))
                 task.input_file = consumed.file
@@ -65,6 +65,7 @@ def _batches(chunks: Iterator[Chunk], size: int) -> Iterator[tuple[list[Any], Pl
             stop = min(len(chunk.records), start + size - len(batch))
             place = place.through(_span(chunk, start, stop)) if batch else _span(chunk, start, stop)
             batch += chunk.records[start:stop]
+            chunk.records[start:stop] = repeat(None, stop - start)
             start = stop
             if len(batch) == size:
                 yield batch, place

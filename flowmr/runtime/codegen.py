@@ -7,12 +7,15 @@ For `map(words)` in front of a list it is, in essence:
             out.append(r1)
 """
 
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from flowmr.core.capture import Function
 from flowmr.plan import ops
 from flowmr.runtime.failures import MethodCall
+from flowmr.runtime.sharing import Sharing
 
 Record = tuple[str] | tuple[str, str]
 """The variable that holds the current record or, for a pair that is not built yet, the two that do."""
@@ -29,35 +32,49 @@ class Blame(NamedTuple):
 class Tail:
     """What the loop does with each record that reaches its end.
 
-    `lines` may use `{record}`, or `{key}` and `{value}`. With `fills_out`, they append to the list `out`,
-    and the loop yields whenever that holds `limit` items: `True` if it is between two input records.
-    Otherwise they yield by themselves.
+    `lines` may use `{record}`, or `{key}` and `{value}`. A line such as `WEIGH {value}` takes the value's
+    weight from `room`. With `fills_out`, they append to the list `out`, and the loop yields whenever that
+    holds `limit` items or `room` is used up. Otherwise they yield by themselves.
     """
 
     op: ops.Op
     lines: str
     fills_out: bool = True
+    may_change_records: bool = False
+    """Whether it hands them to the user's code."""
     failed_call: Callable[[Any], MethodCall] | None = None
     """The call into an aggregator that `lines` make for a record."""
 
 
 APPEND = "out.append({record})"
 
+_WEIGH = """
+if type(X) is str: room -= 64 + len(X)
+elif type(X) is float: room -= 32
+else:
+ room -= weigh(X, views)
+ if views: X = without_views(X)
+"""
+
 
 class LoopSource:
-    """The loop over the records that enter step number `first`."""
+    """The loop over the records that enter step number `first`. `sharing` says where they are copied."""
 
-    def __init__(self, steps: Sequence[ops.RecordStep], first: int, tail: Tail) -> None:
+    def __init__(self, steps: Sequence[ops.RecordStep], first: int, tail: Tail, sharing: Sharing) -> None:
         self.blames: dict[int, Blame] = {}
-        self._lines = ["def loop(records):", " try:", f"  for r{first} in records:"]
+        self._lines = ["def loop(records):", " global room", " try:", f"  for r{first} in records:"]
         self._depth = 3
         self._tail = tail
+        self._sharing = sharing
+        self._weighs = tail.fills_out and not sharing.facts.bounded
         self._blame: Blame | None = None
         self._pause_if_full("marks.append(size)" if first == 0 else None)
         record: Record = (f"r{first}",)
         for number in range(first, len(steps)):
             step = steps[number]
             self._blame = Blame(step, record)
+            if sharing.copies_before(number):
+                self._snapshot(record)
             if number == len(steps) - 1 and tail.lines == APPEND and self._extend(step, number, record):
                 break
             record = self._step(step, number, record)
@@ -87,6 +104,8 @@ class LoopSource:
                 return self._call(step, number, result, f"{f}({whole})", lambda many: many)
             case ops.KeyBy():
                 self._write(f"{key} = {f}({whole})")
+                if isinstance(step.value, Function) and self._sharing.copies_before(number, own=True):
+                    self._snapshot((key,))
                 self._write(f"{value} = {whole}" if step.value is None else f"{value} = g{number}({whole})")
                 return key, value
         key, old = self._unpack(record, number)
@@ -122,7 +141,8 @@ class LoopSource:
 
     def _extend(self, step: ops.RecordStep, number: int, record: Record) -> bool:
         """A last `flat_map` that returns a list adds it in one call."""
-        if not isinstance(step, ops.FlatMap) or _is_safe(step):
+        looks_at_each = self._weighs or self._sharing.copies_before(number + 1)
+        if not isinstance(step, ops.FlatMap) or _is_safe(step) or looks_at_each:
             return False
         self._write(f"many = f{number}({_whole(record)})")
         self._write("if type(many) is list:\n out.extend(many)\n continue")
@@ -130,8 +150,26 @@ class LoopSource:
         return True
 
     def _finish(self, record: Record, number: int) -> None:
-        key, value = self._unpack(record, number) if "{key}" in self._tail.lines else ("", "")
-        self._write(self._tail.lines.format(record=_whole(record), key=key, value=value))
+        copies = self._sharing.copies_before(number)
+        parts: Record = self._unpack(record, number) if "{key}" in self._tail.lines else record
+        if copies and parts == record:
+            self._snapshot(record)
+        elif copies:  # the two variables must not look like other holders of the pair's halves
+            key, value, pair = parts[0], parts[-1], record[0]
+            self._write(f"if type({key}) not in ATOMS or type({value}) not in ATOMS:")
+            self._write(f" box = [{pair}]; {key} = {value} = {pair} = None")
+            self._write(f" {key}, {value} = {pair} = snapshot(box)")
+        lines = "".join(f"WEIGH {part}\n" for part in parts if self._weighs)
+        lines += self._tail.lines.format(record=_whole(record), key=parts[0], value=parts[-1])
+        for line in lines.splitlines():
+            indent, weighs, variable = line.partition("WEIGH ")
+            self._write(textwrap.indent(_WEIGH.replace("X", variable), indent) if weighs else line)
+
+    def _snapshot(self, record: Record) -> None:
+        for part in record:
+            self._write(
+                f"if type({part}) not in ATOMS: box = [{part}]; {part} = None; {part} = snapshot(box)"
+            )
 
     def _unpack(self, record: Record, number: int) -> tuple[str, str]:
         if len(record) == 2:
@@ -144,9 +182,8 @@ class LoopSource:
     def _pause_if_full(self, otherwise: str | None = None) -> None:
         if not self._tail.fills_out:
             return
-        self._write(
-            "if (size := len(out)) >= limit: yield True" if otherwise else "if len(out) >= limit: yield"
-        )
+        no_room = " or room < 0" if self._weighs else ""
+        self._write(f"if (size := len(out)) >= limit{no_room}: yield")
         if otherwise:
             self._write(f"else: {otherwise}")
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from flowmr.core import pickling
-from flowmr.core.weight import CHUNK_WEIGHT, weigh_all
+from flowmr.core.weight import CHUNK_WEIGHT
 from flowmr.runtime import arrays
 from flowmr.runtime.arrays import Numbers
 from flowmr.runtime.blocks import Frame
@@ -39,7 +39,7 @@ class Dealer:
         self._pieces: list[list[Sequence[memoryview]]] = [[] for _ in range(partitions)]
         self._undealt: list[list[Column]] = []
         self._counts = np.zeros(partitions, np.int64)
-        self._bytes = self._weight = 0
+        self._bytes = 0
         self._capacity = min(memory // 8, max(CHUNK_WEIGHT, partitions * _FRAME_BYTES))
 
     def columns_of(self, keys: list[Any], values: list[Any]) -> list[Column] | None:
@@ -50,7 +50,6 @@ class Dealer:
         if None in shape or (self._shape or shape) != shape:
             return None
         self._shape = shape
-        self._weight += weigh_all(keys) + weigh_all(values)
         return columns
 
     def deal(self, columns: list[Column], partitions: Numbers) -> Iterator[Frame]:
@@ -65,14 +64,13 @@ class Dealer:
     def flush(self) -> Iterator[Frame]:
         if self._undealt:
             self._cut_undealt()
-        each = self._weight // max(int(self._counts.sum()), 1)
         for partition, count in enumerate(self._counts.tolist()):
             if count:
                 blobs = list(map(b"".join, zip(*self._pieces[partition], strict=True)))
                 self._pieces[partition] = []
                 data = pickling.dumps((self._shape, count, blobs))
-                yield Frame(partition, max(each * count, len(data)), data)
-        self._counts[:] = self._bytes = self._weight = 0
+                yield Frame(partition, count * sum(map(_weight_of, self._shape or ())) + len(data), data)
+        self._counts[:] = self._bytes = 0
 
     def _cut_undealt(self) -> None:
         partitions, *columns = map(_end_to_end, zip(*self._undealt, strict=True))
@@ -144,6 +142,13 @@ def _cut(column: Column, cuts: Numbers) -> list[memoryview]:
     else:
         data, edges = arrays.bytes_of(column), arrays.offsets_of(column)[cuts]
     return [data[start:end] for start, end in pairwise(edges.tolist())]
+
+
+def _weight_of(shape: Shape) -> int:
+    """What a value takes as Python objects, beyond its bytes in the columns."""
+    if isinstance(shape, tuple):
+        return 56 + sum(map(_weight_of, shape))
+    return 63 if shape in (KEY_END, TEXT_END) else 32
 
 
 def _leaves(shape: Shape) -> list[str]:

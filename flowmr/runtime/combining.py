@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import cycle, islice
+from itertools import islice
 from operator import countOf
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,13 @@ from flowmr.agg.numeric import Count, Len, Max, Min, Sum
 from flowmr.core.chunks import Chunk
 from flowmr.core.errors import RecordError
 from flowmr.core.keys import PLAIN, ZonedKey, canonical
-from flowmr.core.weight import records_per_chunk, weigh, weigh_all
+from flowmr.core.weight import CHUNK_RECORDS, weigh_all
 from flowmr.plan import ops
 from flowmr.runtime.accumulators import WEIGHT_PER_ENTRY, Accumulators
 from flowmr.runtime.codegen import Tail
 from flowmr.runtime.failures import MethodCall, StepFailed
 from flowmr.runtime.flow import Flow
+from flowmr.runtime.sharing import facts_of_steps
 from flowmr.runtime.task import TaskState
 
 if TYPE_CHECKING:
@@ -32,42 +33,48 @@ MOST_KEYS_IN_CACHE = 16_384
 """Beyond this many keys, counts and sums of integers by text go faster in a `Tally`."""
 
 _MISFIT: Any = object()
-_RECORDS_PER_WEIGHING = 64
+_WEIGHT_PER_PAUSE = 512 << 10
 
 _FOLD = """
 held = table.get({key})
 if held is None:
+ WEIGH {key}
+ room -= 128
  NEW
- if len(table) >= limit: yield {value}
 UPDATE
+if room < 0: yield
 """
-_NEW = "insert({key}, {value})"
-_UPDATE = "else: table[{key}] = add(held, {value})"
+_NEW = "WEIGH {value}\n insert({key}, {value})"
+_OF_ANY_VALUE = "else:\n WEIGH {value}\n table[{key}] = add(held, {value})"
 _NEW_BY_KIND: dict[type, str] = {
-    Sum: "if type({key}) is str and type({value}) is int: table[{key}] = {value}\n else: " + _NEW,
-    Len: "if type({key}) is str: table[{key}] = 1\n else: " + _NEW,
+    Sum: "if type({key}) is str and type({value}) is int: table[{key}] = {value}\n else:\n  "
+    + _NEW.replace("\n", "\n "),
+    Len: "if type({key}) is str: table[{key}] = 1\n else: insert({key}, None)",
 }
+_IF_NUMBER = "elif type({value}) is int or type({value}) is float:\n UPDATE\n continue\n" + _OF_ANY_VALUE
 _UPDATE_BY_KIND: dict[type, str] = {
-    Sum: "elif type({value}) is int or type({value}) is float: table[{key}] = held + {value}\n" + _UPDATE,
-    Len: "else: table[{key}] = held + 1",
-    Min: "elif type({value}) is not int or {value} < held: table[{key}] = add(held, {value})",
-    Max: "elif type({value}) is not int or {value} > held: table[{key}] = add(held, {value})",
-    ToList: "else: held.append({value})",
-    Pairwise: "else: held[0] = aggregator.function(held[0], {value})",
+    Sum: _IF_NUMBER.replace("UPDATE", "table[{key}] = held + {value}"),
+    Len: "else:\n table[{key}] = held + 1\n continue",
+    Min: _IF_NUMBER.replace("UPDATE", "if type({value}) is float or {value} < held: KEEP"),
+    Max: _IF_NUMBER.replace("UPDATE", "if type({value}) is float or {value} > held: KEEP"),
+    Mean: _IF_NUMBER.replace("UPDATE", "KEEP"),
+    Stdev: _IF_NUMBER.replace("UPDATE", "KEEP"),
+    ToList: "else:\n WEIGH {value}\n held.append({value})",
+    Pairwise: "else:\n WEIGH {value}\n held[0] = aggregator.function(held[0], {value})",
 }
 _TALLY = """
 if tally:
  if type({key}) is str FITS:
   texts.append({key})
   KEEP
-  if len(texts) >= limit: yield
+  if len(texts) >= limit NO_ROOM: yield
   continue
  yield misfit"""
 _TALLY_BY_KIND: dict[type, str] = {
     Sum: _TALLY.replace("FITS", "and type({value}) is int").replace("KEEP", "amounts.append({value})"),
     Len: _TALLY.replace("FITS", "").replace("KEEP", ""),
 }
-_STAY_SMALL = (Sum, Len, Count, Min, Max, Mean, Stdev)
+_CALL_NO_FUNCTION = (Sum, Len, Count, Min, Max, Mean, Stdev, ToList)
 
 
 def aggregator_of(op: ops.Combine | ops.CountValues, task: TaskState) -> Aggregator[Any]:
@@ -78,19 +85,23 @@ def aggregator_of(op: ops.Combine | ops.CountValues, task: TaskState) -> Aggrega
 def fold(flow: Flow, op: ops.Combine, held: Accumulators) -> Partials:
     """Add the flow's pairs to `held`, and drain that whenever it is full."""
     folder = _Folder(aggregator_of(op, flow.task), held, flow.task.room)
-    tail = Tail(op, folder.lines(), fills_out=False, failed_call=folder.failed_call)
+    lines = folder.lines(bounded=facts_of_steps(flow.steps, flow.task).bounded)
+    tail = Tail(
+        op, lines, fills_out=False, may_change_records=folder.is_users, failed_call=folder.failed_call
+    )
     with flow.loop(tail, folder.names()) as loop:
         for chunk in flow.chunks:
             for value in loop.over(chunk):
                 yield from folder.on_pause(value, loop.names)
         yield from folder.end_tally(loop.names)
+        yield from folder.on_pause(None, loop.names)
 
 
 def count(flow: Flow, op: ops.CountValues, held: Accumulators) -> Partials:
     """As `fold`, for records that are their own keys: a whole chunk is counted in one call."""
     counts: Counter[Any] = Counter()
     held.table = counts
-    chunks = flow.records()
+    chunks = flow.records(for_counting=True)
     may_tally = True
     for chunk in chunks:
         if may_tally and len(counts) > MOST_KEYS_IN_CACHE and _all_text(chunk.records):
@@ -111,20 +122,24 @@ class _Folder:
     def __init__(self, aggregator: Aggregator[Any], held: Accumulators, room: int) -> None:
         self._aggregator = aggregator
         self._kind = type(aggregator)
-        self._grows = self._kind not in _STAY_SMALL
+        self.is_users = self._kind not in _CALL_NO_FUNCTION
+        if self.is_users:
+            held.expect_any_growth()
         self._held = held
         self._table = held.table
         self._room = room
-        self._known = len(held.table)
+        self._allowed = 0
         self._may_tally = self._kind in _TALLY_BY_KIND
         self._texts: list[str] = []
         self._amounts: list[int] = []
 
-    def lines(self) -> str:
-        lines = _TALLY_BY_KIND.get(self._kind, "") + _FOLD
-        lines = lines.replace("NEW", _NEW_BY_KIND.get(self._kind, _NEW))
-        lines = lines.replace("UPDATE", _UPDATE_BY_KIND.get(self._kind, _UPDATE))
-        return lines + ("if next(due): yield {value}" if self._grows else "")
+    def lines(self, bounded: bool) -> str:
+        tally = _TALLY_BY_KIND.get(self._kind, "")
+        tally = tally.replace("NO_ROOM", "" if bounded else "or (room := room - len({key})) < 0")
+        update = _UPDATE_BY_KIND.get(self._kind, _OF_ANY_VALUE).replace(
+            "KEEP", "table[{key}] = add(held, {value})"
+        )
+        return tally + _FOLD.replace("NEW", _NEW_BY_KIND.get(self._kind, _NEW)).replace("UPDATE", update)
 
     def names(self) -> dict[str, Any]:
         return {
@@ -132,8 +147,8 @@ class _Folder:
             "insert": self._insert,
             "aggregator": self._aggregator,
             "add": self._aggregator.add,
-            "limit": len(self._table) + 1,
-            "due": cycle([True] + [False] * (_RECORDS_PER_WEIGHING - 1)),
+            "limit": CHUNK_RECORDS,
+            "room": self._allow(),
             "tally": None,
             "texts": self._texts,
             "amounts": self._amounts,
@@ -148,38 +163,32 @@ class _Folder:
         if value is _MISFIT:
             yield from self.end_tally(names)
         elif names["tally"]:
-            names["limit"] = records_per_chunk(self._texts)
             yield from self._feed(names["tally"])
         elif self._may_tally and len(self._table) > MOST_KEYS_IN_CACHE and _all_text(self._table):
             yield from self._held.drain()
-            names.update(tally=_new_tally(self._room), limit=1)
-            self._may_tally = False
+            names["tally"], self._may_tally = _new_tally(self._room), False
         else:
             self._may_tally &= len(self._table) <= MOST_KEYS_IN_CACHE
-            yield from self._drain_if_full(value, names)
+            if self._held.is_full(self._allowed - names["room"]):
+                yield from self._held.drain()
+        names["room"] = self._allow()
 
     def end_tally(self, names: dict[str, Any]) -> Partials:
+        self._may_tally = False
         if tally := names["tally"]:
             yield from self._feed(tally)
             yield from tally.drain()
-            names.update(tally=None, limit=1)
-            self._known = 0
+            names["tally"] = None
+
+    def _allow(self) -> int:
+        self._allowed = min(self._held.allowance, _WEIGHT_PER_PAUSE)
+        return self._allowed
 
     def _feed(self, tally: "Tally") -> Partials:
         if self._texts:
             yield from tally.add(self._texts, self._amounts or None)
         self._texts.clear()
         self._amounts.clear()
-
-    def _drain_if_full(self, value: Any, names: dict[str, Any]) -> Partials:
-        table = self._table
-        added = _RECORDS_PER_WEIGHING * weigh(value) if self._grows else 0
-        newest = next(reversed(table.items()), None)
-        if self._held.is_full(added + (len(table) - self._known) * (weigh(newest) + WEIGHT_PER_ENTRY)):
-            yield from self._held.drain()
-        if not self._known < len(table) < names["limit"]:
-            names["limit"] = len(table) + min(len(table) + 1, records_per_chunk([newest]))
-        self._known = len(table)
 
     def _insert(self, key: Any, value: Any) -> None:
         key, aggregator = canonical(key), self._aggregator

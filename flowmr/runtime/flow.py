@@ -6,16 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from flowmr.core.chunks import Chunk, Derived, Origin, PackedChunk
+from flowmr.core.chunks import Chunk, Derived, Origin, PackedChunk, drained
 from flowmr.core.packed import unpacked
-from flowmr.core.weight import CHUNK_RECORDS, CHUNK_WEIGHT, weigh
+from flowmr.core.weight import CHUNK_RECORDS, CHUNK_WEIGHT
 from flowmr.plan import ops
+from flowmr.plan.stages import MOST_FUSED
 from flowmr.runtime.codegen import APPEND, Tail
 from flowmr.runtime.fused import FusedLoop
 from flowmr.runtime.task import TaskState
-
-_MOST_FUSED = 12  # Python allows twenty nested blocks
-_LONGEST_STRIDE = 512
 
 _APPEND_PAIR = "out.append({key})\nvalues.append({value})"
 _APPEND_KEYED = """
@@ -44,70 +42,63 @@ class Flow:
         return (Chunk(unpacked(records), origin) for records, origin in self.packed)
 
     def then(self, step: ops.RecordStep) -> "Flow":
-        if len(self.steps) == _MOST_FUSED:
-            return Flow(self.task, self.records(), (step,))
+        if len(self.steps) == MOST_FUSED:
+            return Flow(self.task, self.records(for_functions=True), (step,))
         return replace(self, steps=(*self.steps, step))
 
-    def records(self, wanted: float = math.inf) -> Iterator[Chunk]:
-        """The records. No step runs on more of them than it takes to make `wanted`."""
+    def records(
+        self, wanted: float = math.inf, *, for_functions: bool = False, for_counting: bool = False
+    ) -> Iterator[Chunk]:
+        """The records. No step runs on more of them than it takes to make `wanted`.
+
+        Records that go on to the user's functions share nothing. For counting, a chunk may be of any weight.
+        """
         if not self.steps:
             return self.chunks
-        lists = self._lists(Tail(ops.Op(self.steps[-1].label), APPEND), wanted)
-        return (Chunk(records, origin) for records, _, origin in lists)
+        tail = Tail(ops.Op(self.steps[-1].label), APPEND, may_change_records=for_functions)
+        return (Chunk(records, origin) for records, _, origin in self._lists(tail, wanted, for_counting))
 
-    def pairs(self, consumer: ops.Op, *, as_keys: bool = True) -> Iterator[Pairs]:
+    def pairs(
+        self, consumer: ops.Op, *, as_keys: bool = True, for_functions: bool = False
+    ) -> Iterator[Pairs]:
         """The records, which must be pairs, taken apart. With `as_keys`, the keys are canonical."""
-        return self._lists(Tail(consumer, _APPEND_KEYED if as_keys else _APPEND_PAIR), math.inf)
+        lines = _APPEND_KEYED if as_keys else _APPEND_PAIR
+        return self._lists(Tail(consumer, lines, may_change_records=for_functions), math.inf)
 
     def loop(self, tail: Tail, names: Mapping[str, Any]) -> closing[FusedLoop]:
         return closing(FusedLoop(self.task, self.steps, tail, names))
 
-    def _lists(self, tail: Tail, wanted: float) -> Iterator[Pairs]:
+    def _lists(self, tail: Tail, wanted: float, any_weight: bool = False) -> Iterator[Pairs]:
         out: list[Any] = []
         values: list[Any] = []
         marks: list[int] = []
-        pace = _Pace(wanted)
 
-        def take(origin: Origin, start: int) -> Pairs:
+        def take(origin: Origin, start: int) -> Iterator[Pairs]:
+            nonlocal wanted
+            wanted -= len(out)
             taken = Pairs(out.copy(), values.copy(), Derived(base=origin, start=start, marks=marks.copy()))
-            pace.taken(len(out))
             for emptied in (out, values, marks):
                 emptied.clear()
-            return taken
+            loop.names.update(limit=min(wanted, CHUNK_RECORDS), room=CHUNK_WEIGHT)
+            return _cut(taken) if loop.sharing.may_repeat_input and not any_weight else iter([taken])
 
-        with self.loop(tail, {"out": out, "values": values, "marks": marks, "limit": 1}) as loop:
+        limits = {"limit": min(wanted, CHUNK_RECORDS), "room": CHUNK_WEIGHT}
+        with self.loop(tail, {"out": out, "values": values, "marks": marks, **limits}) as loop:
             for chunk in self.chunks:
                 start = 0
                 marks.clear()
-                for between_records in loop.over(chunk):
-                    if pace.is_full(len(out), weigh(out[-1]) + (weigh(values[-1]) if values else 0)):
-                        yield take(chunk.origin, start)
-                        start = loop.position()
-                    if between_records or not marks:
-                        marks.append(len(out))
-                    loop.names["limit"] = pace.next_look(len(out))
+                for _ in loop.over(chunk):
+                    yield from take(chunk.origin, start)
+                    start = loop.position()
+                    marks.append(0)
                 if out:
-                    yield take(chunk.origin, start)
-                    loop.names["limit"] = pace.next_look(0)
+                    yield from take(chunk.origin, start)
 
 
-class _Pace:
-    """Decides when a list of records makes a chunk, by weighing the newest one now and then."""
-
-    def __init__(self, wanted: float) -> None:
-        self._wanted = wanted
-        self._stride = 1
-        self._weighed = self._weight = 0
-
-    def is_full(self, count: int, newest_weight: int) -> bool:
-        self._weight += (count - self._weighed) * newest_weight
-        self._weighed = count
-        self._stride = max(1, min(4 * self._stride, _LONGEST_STRIDE, CHUNK_WEIGHT // newest_weight))
-        return count >= min(self._wanted, CHUNK_RECORDS) or self._weight >= CHUNK_WEIGHT
-
-    def next_look(self, count: int) -> float:
-        return min(count + self._stride, self._wanted)
-
-    def taken(self, count: int) -> None:
-        self._wanted -= count
-        self._weighed = self._weight = 0
+def _cut(pairs: Pairs) -> Iterator[Pairs]:
+    """Many records may hold one large part of their input, and each gets its own when they are pickled."""
+    start = 0
+    for keys, *values in drained(*filter(None, pairs[:2])):
+        origin = Derived(base=pairs.origin, start=start, marks=range(len(keys)))
+        start += len(keys)
+        yield Pairs(keys, values[0] if values else [], origin)

@@ -1,6 +1,6 @@
 """Runs a generated loop over chunks, and works out from its stopped frame which record failed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import repeat
@@ -8,14 +8,17 @@ from operator import length_hint
 from types import CodeType, FrameType, GeneratorType
 from typing import Any
 
-from flowmr.core.chunks import Chunk, Place
+from flowmr.core.chunks import Chunk, Origin, Place
 from flowmr.core.errors import RecordError
+from flowmr.core.immutable import ATOMS
 from flowmr.core.keys import canonical
+from flowmr.core.weight import weigh
 from flowmr.plan import ops
 from flowmr.runtime.codegen import Blame, LoopSource, Tail
 from flowmr.runtime.failures import GENERATED, blame
 from flowmr.runtime.sampling import STEP_AT
 from flowmr.runtime.shapes import items_of, require_pair
+from flowmr.runtime.sharing import Sharing
 from flowmr.runtime.steps import bind
 from flowmr.runtime.task import TaskState
 
@@ -29,12 +32,19 @@ class FusedLoop:
         self._task = task
         self._steps = steps
         self._tail = tail
-        self._chunk = Chunk([])
-        self._unread: Iterator[Any] = iter(())
+        self._origin, self._length = Origin(), 0
+        self._left: Iterable[Any] = ()
+        self._views: list[Any] = []
+        self.sharing = Sharing(steps, task, tail.may_change_records)
         self.blames: dict[CodeType, dict[int, Blame]] = {}
         self.names: dict[str, Any] = {
             "Generator": GeneratorType,
             "repeat": repeat,
+            "ATOMS": ATOMS,
+            "snapshot": task.snapshots.take,
+            "weigh": weigh,
+            "views": self._views,
+            "without_views": self._without_views,
             "canonical": canonical,
             "items_of": items_of,
             "require_pair": require_pair,
@@ -48,28 +58,35 @@ class FusedLoop:
             bind(step, number, self.names, task, self.place)
 
     def over(self, chunk: Chunk) -> Iterator[Any]:
-        """Run through the chunk, pausing wherever the tail has something to hand over."""
-        self._chunk = chunk
-        self._unread = iter(chunk.records)
+        """Use up the chunk, pausing wherever the tail has something to hand over."""
+        self._origin, self._length = chunk.origin, len(chunk.records)
+        records = self._left = iter(chunk.records)
+        if not self.sharing.facts.read_only:  # the chunk must not keep a record that a step makes larger
+            chunk.records.reverse()
+            self._left, records = chunk.records, map(list.pop, repeat(chunk.records, self._length))
         loop: Loop = self.names["loop_from"](0)
         self._task.input_file = file = chunk.origin.file
-        for pause in loop(self._unread):
+        for pause in loop(records):
             yield pause
             self._task.input_file = file  # a later step may have been at work on an earlier file
 
     def position(self) -> int:
         """The index in the chunk of the record being worked on."""
-        return len(self._chunk.records) - length_hint(self._unread) - 1
+        return self._length - length_hint(self._left) - 1
 
     def place(self) -> Place:
-        return self._chunk.origin.locate(self.position())
+        return self._origin.locate(self.position())
 
     def close(self) -> None:
         """The loop's functions and globals refer to each other; this frees them without the collector."""
         self.names.clear()
 
+    def _without_views(self, value: Any) -> Any:
+        self._views.clear()
+        return self._task.snapshots.take([value])
+
     def _compile(self, first: int) -> Loop:
-        source = LoopSource(self._steps, first, self._tail)
+        source = LoopSource(self._steps, first, self._tail, self.sharing)
         exec(compile(source.text, GENERATED, "exec"), self.names)
         loop: Loop = self.names.pop("loop")
         self.blames[loop.__code__] = source.blames

@@ -2,17 +2,18 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from flowmr.core.chunks import batched
+from flowmr.core.chunks import Chunk, drained, keyed_chunk
 from flowmr.core.keys import original, originals
 from flowmr.plan.ops import Op
 from flowmr.runtime.buckets import Buckets
 from flowmr.runtime.largest import note_sizes
 from flowmr.runtime.scatter import Batch
-from flowmr.runtime.spill import SpilledList
+from flowmr.runtime.spill import SpillRun
+from flowmr.runtime.spilled_list import SpilledList
 from flowmr.runtime.task import TaskState
 
 Groups = dict[Any, Any]
@@ -22,19 +23,28 @@ _WEIGHT_PER_GROUP = 100
 _MOST_HOT_KEYS = 8
 
 
-def groups(op: Op, batches: Iterator[Batch], task: TaskState) -> Iterator[tuple[Any, Sequence[Any]]]:
-    tables = _tables(op, batches, task, sides=1)
-    return chain.from_iterable(
-        zip(originals(list(table)), table.values(), strict=True) for (table,) in tables
-    )
+def group_chunks(op: Op, batches: Iterator[Batch], task: TaskState) -> Iterator[Chunk]:
+    for (table,) in _tables(op, batches, task, sides=1):
+        pairs = list(zip(originals(list(table)), table.values(), strict=True))
+        table.clear()
+        yield from (keyed_chunk(some) for (some,) in drained(pairs))
 
 
-def cogroups(op: Op, batches: Iterator[Batch], task: TaskState) -> Iterator[tuple[Any, tuple[Any, Any]]]:
+def cogroup_chunks(op: Op, batches: Iterator[Batch], task: TaskState) -> Iterator[Chunk]:
+    for pairs in cogroups(op, batches, task):
+        yield from (keyed_chunk(some) for (some,) in drained(pairs))
+
+
+def cogroups(
+    op: Op, batches: Iterator[Batch], task: TaskState
+) -> Iterator[list[tuple[Any, tuple[Any, Any]]]]:
+    """The groups of both sides, as many at a time as fit in memory."""
     for left, right in _tables(op, batches, task, sides=2):
-        for key, values in left.items():
-            yield original(key), (values, right.pop(key, None) or [])
-        for key, values in right.items():
-            yield original(key), ([], values)
+        pairs = [(original(key), (values, right.pop(key, None) or [])) for key, values in left.items()]
+        pairs += [(original(key), ([], values)) for key, values in right.items()]
+        left.clear()
+        right.clear()
+        yield pairs
 
 
 def _tables(
@@ -53,8 +63,6 @@ def _tables(
             return
     _note_largest(tables, task)
     yield tables
-    for table in tables:
-        table.clear()
 
 
 def _spilled(
@@ -75,13 +83,14 @@ def _spilled(
                 cold_values.append(value)
         buckets.add(side, cold_keys, cold_values)
         for key, some in hot_values.items():
-            hot[side].setdefault(key, SpilledList(task.spill)).extend(some)
+            hot[side].setdefault(key, SpillRun(task.spill)).extend(some)
     _note_largest(hot, task)
     for table in hot:
         for key, values in table.items():
             if values.weight < task.room // (2 * _MOST_HOT_KEYS):
                 table[key] = list(values)
             else:
+                table[key] = SpilledList(values, task)
                 task.has_spilled_groups = True
     yield hot
     hot.clear()
@@ -99,9 +108,10 @@ def _hot_keys(tables: list[Groups]) -> set[Any]:
 
 def _emptied(tables: list[Groups]) -> Iterator[Batch]:
     for side, table in enumerate(tables):
-        for pairs in batched((key, value) for key, values in table.items() for value in values):
-            yield Batch(side, [key for key, _ in pairs], [value for _, value in pairs], 0)
+        keys = [key for key, values in table.items() for _ in values]
+        values = list(chain.from_iterable(table.values()))
         table.clear()
+        yield from (Batch(side, some_keys, some, 0) for some_keys, some in drained(keys, values))
 
 
 def _note_largest(tables: list[Groups], task: TaskState) -> None:

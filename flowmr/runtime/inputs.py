@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from zlib import crc32
 
-from flowmr.core.chunks import Chunk, Keys, PackedChunk, keyed_chunks
+from flowmr.core.chunks import Chunk, Keys, PackedChunk
 from flowmr.core.errors import BlockLost
 from flowmr.core.packed import Zipped
 from flowmr.plan import ops
@@ -65,7 +65,7 @@ class Inputs:
             case ops.Group():
                 return self._groups(head, self.frames(next(self._ports)))
             case ops.CoGroup():
-                return keyed_chunks(grouping.cogroups(head, self._batches(sides=2), task))
+                return grouping.cogroup_chunks(head, self._batches(sides=2), task)
             case ops.Join():
                 return joining.joined(head, self._batches(sides=2), task)
             case ops.Sort():
@@ -82,9 +82,9 @@ class Inputs:
     def _apply(self, step: ops.Op, flow: Flow) -> Iterator[Chunk | PackedChunk]:
         match step:
             case ops.MapBatches():
-                return batches.map_batches(step, flow.records(), self._task)
+                return batches.map_batches(step, flow.records(for_functions=True), self._task)
             case ops.MapPartitions():
-                return batches.map_partitions(step, flow.records(), self._task)
+                return batches.map_partitions(step, flow.records(for_functions=True), self._task)
             case ops.Transform():
                 return step.transformer(flow.records(), self._task)
             case ops.Probe():
@@ -101,7 +101,7 @@ class Inputs:
             self._task.report.records_in += sum(frame.length for frame in columns)
             yield from column_groups.groups(columns, self._task)
         else:
-            yield from keyed_chunks(grouping.groups(op, self._read([frames]), self._task))
+            yield from grouping.group_chunks(op, self._read([frames]), self._task)
 
     def _batches(self, sides: int = 1) -> Iterator[Batch]:
         # The ports are taken now, in the order of the lane, and read only when the records are needed.

@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import time
 from functools import partial
-from itertools import compress, repeat
+from itertools import compress, islice, repeat
 from operator import is_not, not_
 from typing import Any, NamedTuple
 
 from flowmr.core import pickling
-from flowmr.core.chunks import Chunk, Keys, PackedChunk, keyed_chunks
+from flowmr.core.chunks import Chunk, Keys, PackedChunk, batched, drained, keyed_chunk
 from flowmr.core.immutable import all_immutable
 from flowmr.core.keys import PLAIN, kind_of, originals
 from flowmr.core.packed import Zipped
+from flowmr.core.weight import CHUNK_RECORDS, weigh
 from flowmr.plan import ops
 from flowmr.runtime.flow import Flow
 from flowmr.runtime.grouping import cogroups
@@ -23,6 +24,7 @@ FEWEST_KEYS_IN_BULK = 100_000
 
 _UNMATCHED: Any = object()
 _MOST_KINDS = 64
+_HEAVIEST_LIGHT_VALUE = 2048
 _OF_ONE_KIND = PLAIN - {time}
 
 
@@ -31,6 +33,8 @@ class _Table(NamedTuple):
     """For each key: its one value if `unique`, else a list of them; or `_UNMATCHED`."""
     unique: bool
     is_mutable: bool
+    is_light: bool
+    """No value is so large that a chunk of its matches would be too heavy."""
 
 
 def note_kinds(op: ops.Op, side: int, keys: Sequence[Any], task: TaskState) -> None:
@@ -47,7 +51,9 @@ def note_kinds(op: ops.Op, side: int, keys: Sequence[Any], task: TaskState) -> N
 
 
 def joined(op: ops.Join, batches: Iterator[Batch], task: TaskState) -> Iterator[Chunk]:
-    return _apart(_products(op.how, cogroups(op, batches, task)))
+    for groups in cogroups(op, batches, task):
+        on_disk = any(type(values) is not list for _, sides in groups for values in sides)
+        yield from _apart(_products(op.how, groups), in_memory=not on_disk)
 
 
 def probe(
@@ -56,7 +62,7 @@ def probe(
     """Look each pair's key up in the small side. `identity` tells one version of that from another."""
     table = flow.task.once_per_worker(identity, lambda: _table(table_side()))
     matched_any = False
-    for keys, values, _ in flow.pairs(op):
+    for keys, values, _ in flow.pairs(op, for_functions=True):
         found = table.find(keys)
         matched = list(map(is_not, found, repeat(_UNMATCHED)))
         if not matched_any:
@@ -73,7 +79,7 @@ def probe(
             yield from _matches(op, table, originals(keys), values, found)
 
 
-def _products(how: ops.JoinKind, groups: Iterator[tuple[Any, tuple[Any, Any]]]) -> Iterator[tuple[Any, Any]]:
+def _products(how: ops.JoinKind, groups: list[tuple[Any, tuple[Any, Any]]]) -> Iterator[tuple[Any, Any]]:
     no_left = [None] if how in ("right", "outer") else []
     no_right = [None] if how in ("left", "outer") else []
     for key, (lefts, rights) in groups:
@@ -91,7 +97,7 @@ def _matches(
 ) -> Iterator[Chunk | PackedChunk]:
     if op.how in ("semi", "anti"):
         yield PackedChunk(Zipped((keys, values)), Keys(keys=keys))
-    elif table.unique:
+    elif table.unique and table.is_light:
         found = pickling.copied(found) if table.is_mutable else found
         sides = Zipped((values, found) if op.table_side else (found, values))
         yield PackedChunk(Zipped((keys, sides)), Keys(keys=keys))
@@ -99,13 +105,15 @@ def _matches(
         yield from _apart(
             (key, (value, match) if op.table_side else (match, value))
             for key, value, matches in zip(keys, values, found, strict=True)
-            for match in matches
+            for match in ([matches] if table.unique else matches)
         )
 
 
-def _apart(pairs: Iterator[tuple[Any, Any]]) -> Iterator[Chunk]:
+def _apart(pairs: Iterator[tuple[Any, Any]], *, in_memory: bool = True) -> Iterator[Chunk]:
     """A value that matches twice is copied, so that a function may change the one that it gets."""
-    return (Chunk(pickling.copied(records), origin) for records, origin in keyed_chunks(pairs))
+    many = iter(lambda: list(islice(pairs, CHUNK_RECORDS)), [])
+    lists = (some for held in many for (some,) in drained(held)) if in_memory else batched(pairs)
+    return (keyed_chunk(pickling.copied(some)) for some in lists)
 
 
 def _table(batches: Iterator[Batch]) -> _Table:
@@ -116,19 +124,20 @@ def _table(batches: Iterator[Batch]) -> _Table:
         values += batch.values
     is_mutable = not all_immutable(values)
     # Equal texts become one object, which keeps the table small enough for the processor's cache.
-    if set(map(type, values)) == {str}:
+    if all_text := set(map(type, values)) == {str}:
         texts: dict[str, str] = {}
         values = list(map(texts.setdefault, values, values))
+    is_light = max(map(len if all_text else weigh, values), default=0) <= _HEAVIEST_LIGHT_VALUE
     if bulk := _in_bulk(keys, values):
-        return _Table(bulk, True, is_mutable)
+        return _Table(bulk, True, is_mutable, is_light)
     matches = dict(zip(keys, values, strict=True))
     if len(matches) == len(keys):
-        return _Table(partial(_find_each, matches), True, is_mutable)
+        return _Table(partial(_find_each, matches), True, is_mutable, is_light)
     lists = defaultdict(list)
     for key, value in zip(keys, values, strict=True):
         lists[key].append(value)
     return _Table(
-        _in_bulk(list(lists), list(lists.values())) or partial(_find_each, lists), False, is_mutable
+        _in_bulk(list(lists), list(lists.values())) or partial(_find_each, lists), False, is_mutable, is_light
     )
 
 

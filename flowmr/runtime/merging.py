@@ -25,12 +25,15 @@ def results(
 ) -> Iterator[PackedChunk]:
     """Each key with its finished result."""
     aggregator = aggregator_of(op, task)
+    finish = aggregator.finish
+    if not type(aggregator).__module__.startswith("flowmr."):  # it may return the same object again
+        finish = lambda accumulator: task.snapshots.take([aggregator.finish(accumulator)])  # noqa: E731
     for keys, values in _merged(op, aggregator, batches, task, level=0):
         keys = originals(keys)
         if type(aggregator).finish is not Aggregator.finish:
             for index, key in enumerate(keys):
                 try:
-                    values[index] = aggregator.finish(values[index])
+                    values[index] = finish(values[index])
                 except BaseException as error:
                     call = "finish", (values[index],)
                     raise blame(op, error, Place(keyed=True, key=key), call=call)  # noqa: B904

@@ -19,7 +19,7 @@ from flowmr.runtime.flow import Flow
 from flowmr.runtime.inputs import Inputs
 from flowmr.runtime.messages import Lane
 from flowmr.runtime.scatter import Scatter, unsendable
-from flowmr.runtime.spill import with_lists
+from flowmr.runtime.spilled_list import with_lists
 from flowmr.runtime.task import TaskState
 
 
@@ -32,7 +32,8 @@ def frames_of(task: TaskState, inputs: Inputs) -> Iterator[Frame]:
         case ops.Write():
             task.report.value = pickling.dumps(_write(output, inputs.flow(lane), task))
         case ops.Count():
-            task.report.records_out = sum(len(chunk.records) for chunk in inputs.flow(lane).records())
+            chunks = inputs.flow(lane).records(for_counting=True)
+            task.report.records_out = sum(len(chunk.records) for chunk in chunks)
         case ops.SampleKeys():
             task.report.value = pickling.dumps(sorting.sample_keys(inputs.flow(lane), output))
         case ops.Collect():
@@ -92,11 +93,12 @@ def _partials(
 
 def _write(op: ops.Write, flow: Flow, task: TaskState) -> Any:
     current: Any = Chunk([])
+    is_users = not type(op.sink).__module__.startswith("flowmr.")
     as_packed = op.sink.takes_packed and not flow.steps
 
     def lists() -> Iterator[Any]:
         nonlocal current
-        for current in flow.packed if as_packed else flow.records():
+        for current in flow.packed if as_packed else flow.records(for_functions=is_users):
             task.report.records_out += len(current.records)
             yield with_lists(current.records) if task.has_spilled_groups else current.records
 

@@ -11,6 +11,7 @@ from flowmr.core import pickling
 from flowmr.core.chunks import Place
 from flowmr.core.errors import RecordError
 from flowmr.core.keys import NAN, canonical, hash_of
+from flowmr.core.snapshots import Snapshotter
 from flowmr.core.weight import CHUNK_WEIGHT, weigh_all
 from flowmr.plan.ops import Op
 from flowmr.runtime.blocks import Frame
@@ -18,6 +19,7 @@ from flowmr.runtime.failures import StepFailed, describe_error
 
 _PICKLED_NAN = pickle.dumps(NAN, 2)[2:-1]
 _WEIGHT_PER_PARTITION = 16 << 10
+_MOST_WEIGHT_PER_BYTE = 24
 
 
 class Batch(NamedTuple):
@@ -95,23 +97,23 @@ class Scatter:
         partitions, all_held = len(self._held), self._held
         if partitions == 1:
             return self.add(repeat(0, len(keys)), keys, values)
-        for key, value in zip(keys, values, strict=True):
+        for key, value in zip(keys, self._weighed(keys, values), strict=True):
             try:
                 held = all_held[(crc32(key.encode()) if type(key) is str else hash_of(key)) % partitions]
             except UnicodeEncodeError:
                 held = all_held[hash_of(key) % partitions]
             held.append(key)
             held.append(value)
-        return self._added(keys, values)
+        return self._flush_if_full()
 
     def add(self, numbers: Iterable[int], keys: Sequence[Any], values: Sequence[Any]) -> Iterator[Frame]:
         """Each pair goes to its number's partition, modulo the count of them."""
         partitions, all_held = len(self._held), self._held
-        for number, key, value in zip(numbers, keys, values, strict=True):
+        for number, key, value in zip(numbers, keys, self._weighed(keys, values), strict=True):
             held = all_held[number % partitions]
             held.append(key)
             held.append(value)
-        return self._added(keys, values)
+        return self._flush_if_full()
 
     def flush(self) -> Iterator[Frame]:
         each = 2 * self._weight // max(sum(map(len, self._held)), 1) + 1
@@ -121,13 +123,19 @@ class Scatter:
             for start in range(0, len(held), step):
                 keys, values = held[start : start + step : 2], held[start + 1 : start + step : 2]
                 data = self._pickled(keys, values)
-                # A sample can miss a rare heavy record, but its bytes cannot hide.
-                yield Frame(partition, max(each * len(keys), len(data)), data)
+                usual = each * len(keys)
+                # Where the bytes are out of proportion, the mean does not hold for these records.
+                alike = usual // _MOST_WEIGHT_PER_BYTE < len(data) < usual * 3 // 4
+                yield Frame(partition, usual if alike else weigh_all(keys) + weigh_all(values), data)
             held.clear()
 
-    def _added(self, keys: Sequence[Any], values: Sequence[Any]) -> Iterator[Frame]:
+    def _weighed(self, keys: Sequence[Any], values: Sequence[Any]) -> Sequence[Any]:
+        views: list[Any] = []
         self.count += len(keys)
-        self._weight += weigh_all(keys) + weigh_all(values)
+        self._weight += weigh_all(keys) + weigh_all(values, views)
+        return list(Snapshotter(keeps_singletons=False).each(values)) if views else values
+
+    def _flush_if_full(self) -> Iterator[Frame]:
         return self.flush() if self._weight >= self._capacity else iter(())
 
     def _pickled(self, keys: list[Any], values: list[Any]) -> bytes:

@@ -9,16 +9,20 @@ from functools import cached_property
 from itertools import accumulate, count, pairwise, repeat
 from typing import Any, NamedTuple
 
-from flowmr.core.chunks import Chunk, Derived, Keys, Origin, PackedChunk, Place, batched
-from flowmr.core.weight import records_per_chunk
+from flowmr.core.chunks import Chunk, Derived, Keys, Origin, PackedChunk, Place, batched, drained
+from flowmr.core.weight import CHUNK_WEIGHT, weigh_all
 from flowmr.plan import ops
 from flowmr.runtime.blocks import Frame
 from flowmr.runtime.dealing import Partitioner, as_columns
 from flowmr.runtime.failures import StepFailed, blame
 from flowmr.runtime.flow import Flow, Pairs
-from flowmr.runtime.ordering import Sorter, sort_in_place, sortable
+from flowmr.runtime.ordering import sort_in_place, sortable
 from flowmr.runtime.scatter import Scatter, read_batch, read_columns
+from flowmr.runtime.sorter import Sorter
 from flowmr.runtime.task import TaskState
+
+_FEWEST_SAMPLES = 4
+_WEIGHT_PER_SAMPLE = 1024
 
 Rank = tuple[Any, int, int]
 """A key, then its task and position, so that a run of equal keys can be cut and still stay in order."""
@@ -61,9 +65,13 @@ def _sample(flow: Flow, op: ops.SampleKeys) -> KeySample:
 
     for keys, _, _ in _keyed(Flow(task, picked()), op.sort):
         ranks += [(key, sign * task.spec.partition, sign * positions.popleft()) for key in keys]
-        while len(ranks) > 2 * op.per_task and not positions:
+        while not positions and (len(ranks) > 2 * op.per_task or _too_heavy(ranks)):
             ranks, rate = chance.sample(ranks, len(ranks) // 2), rate / 2
     return KeySample(ranks, seen)
+
+
+def _too_heavy(ranks: list[Rank]) -> bool:
+    return len(ranks) > _FEWEST_SAMPLES and weigh_all(ranks) > CHUNK_WEIGHT + _WEIGHT_PER_SAMPLE * len(ranks)
 
 
 def choose_bounds(samples: Sequence[KeySample], partitions: int) -> Bounds:
@@ -125,9 +133,11 @@ def sorted_range(op: ops.Sort, frames: Iterator[Frame], task: TaskState) -> Iter
     except (TypeError, ValueError) as error:
         raise blame(op, error, _clash(sorter.keys))  # noqa: B904
     origin = _SortedKeys(unsorted=_Deferred(sorter.keys, op.reverse))
-    step = records_per_chunk(sorter.values)
-    for start in range(0, len(sorter.values), step):
-        yield Chunk(sorter.values[start : start + step], Derived(base=origin, start=start, marks=range(step)))
+    start = 0
+    for (records,) in drained(sorter.values):
+        marks = range(len(records))
+        yield Chunk(records, Derived(base=origin, start=start, marks=marks))
+        start += len(marks)
 
 
 def _clash(keys: list[Any]) -> Place:

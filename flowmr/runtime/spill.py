@@ -1,18 +1,16 @@
 """Keeps what does not fit in memory in one checksummed file per task."""
 
 import os
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import IO, Any, NamedTuple, Self, overload
+from typing import IO, Any, NamedTuple, Self
 from zlib import crc32
 
 from flowmr.core import pickling
-from flowmr.core.chunks import batched
 from flowmr.core.errors import FlowError, TransientError
 from flowmr.core.weight import weigh, weigh_all
 
-_PIECE_WEIGHT = 256 << 10
+PIECE_WEIGHT = 256 << 10
 
 
 class Span(NamedTuple):
@@ -76,103 +74,67 @@ class SpillFile:
             self._file.close()
 
 
-class SpilledList(Sequence[Any]):
-    """A list in a spill file. It has a length and can be read any number of times, a piece at a time."""
+class Piece(NamedTuple):
+    """Some values in a spill file."""
+
+    span: Span
+    length: int
+    weight: int
+
+
+class SpillRun:
+    """Values that are added at the end, and then read in order, a piece at a time."""
 
     def __init__(self, file: SpillFile) -> None:
         self.weight = 0
         self._file = file
-        self._spans: list[Span] = []
-        self._starts = [0]
+        self._pieces: list[Piece] = []
         self._tail: list[Any] = []
         self._tail_weight = 0
-        self._last_read: tuple[int, list[Any]] = (-1, [])
 
     @classmethod
     def of(cls, values: Iterable[Any], file: SpillFile) -> Self:
         stored = cls(file)
-        for some in batched(values):
-            stored.extend(some)
+        for value in values:
+            stored.append(value)
         stored.flush()
         return stored
 
-    @property
-    def nbytes(self) -> int:
-        """What it would weigh as a list, which is what pickling it makes."""
-        return self.weight
-
     def append(self, value: Any) -> None:
-        self._hold([value], weigh(value))
+        self._tail.append(value)
+        self._added(weigh(value))
 
-    def extend(self, values: Sequence[Any]) -> None:
-        each = weigh_all(values) // max(len(values), 1) + 1
-        step = _PIECE_WEIGHT // each + 1
-        for start in range(0, len(values), step):
-            piece = values[start : start + step]
-            self._hold(piece, each * len(piece))
+    def extend(self, values: list[Any]) -> None:
+        if (weight := weigh_all(values)) > PIECE_WEIGHT and len(values) > 1:
+            step = len(values) * PIECE_WEIGHT // weight // 2 + 1
+            for start in range(0, len(values), step):
+                self.extend(values[start : start + step])
+        else:
+            self._tail += values
+            self._added(weight)
 
-    def _hold(self, values: Sequence[Any], weight: int) -> None:
-        self._tail += values
-        self._tail_weight += weight
-        self.weight += weight
-        if self._tail_weight >= _PIECE_WEIGHT:
-            self.flush()
-
-    def flush(self) -> None:
+    def flush(self) -> list[Piece]:
+        """Write what is still in memory, and give all the pieces."""
         if self._tail:
-            self._spans.append(self._file.write(pickling.dump_records(self._tail)))
-            self._starts.append(self._starts[-1] + len(self._tail))
+            span = self._file.write(pickling.dump_records(self._tail))
+            self._pieces.append(Piece(span, len(self._tail), self._tail_weight))
             self._tail, self._tail_weight = [], 0
+        return self._pieces
 
     def pieces(self) -> Iterator[list[Any]]:
-        for span in self._spans:
-            yield pickling.loads(self._file.read(span))
+        for piece in self._pieces:
+            yield pickling.loads(self._file.read(piece.span))
         if self._tail:
             yield self._tail
+
+    def _added(self, weight: int) -> None:
+        self._tail_weight += weight
+        self.weight += weight
+        if self._tail_weight >= PIECE_WEIGHT:
+            self.flush()
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self.pieces())
 
     def __len__(self) -> int:
-        return self._starts[-1] + len(self._tail)
-
-    @overload
-    def __getitem__(self, index: int) -> Any: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Any]: ...
-    def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        index = range(len(self))[index]
-        piece = bisect_right(self._starts, index) - 1
-        if piece == len(self._spans):
-            return self._tail[index - self._starts[piece]]
-        if self._last_read[0] != piece:
-            self._last_read = piece, pickling.loads(self._file.read(self._spans[piece]))
-        return self._last_read[1][index - self._starts[piece]]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (), None, iter(self)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, list | SpilledList):
-            return NotImplemented
-        return len(self) == len(other) and all(a is b or a == b for a, b in zip(self, other, strict=True))
-
-    def __add__(self, other: Sequence[Any]) -> list[Any]:
-        return [*self, *other]
-
-    def __radd__(self, other: Sequence[Any]) -> list[Any]:
-        return [*other, *self]
-
-    def __repr__(self) -> str:
-        return repr(list(self))
-
-
-def with_lists(value: Any) -> Any:
-    """The value with a real list for each `SpilledList` in it, as a sink expects."""
-    if type(value) is SpilledList:
-        return list(value)
-    if type(value) is dict:
-        return {name: with_lists(item) for name, item in value.items()}
-    return type(value)(map(with_lists, value)) if type(value) in (tuple, list) else value
+        return sum(piece.length for piece in self._pieces) + len(self._tail)

@@ -1,9 +1,9 @@
 """Makes the functions that a generated loop calls for each step: `f0`, `f1` and so on."""
 
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 from operator import itemgetter
 from types import GeneratorType
 from typing import Any
@@ -11,11 +11,13 @@ from typing import Any
 from flowmr.core.capture import Function
 from flowmr.core.chunks import Place
 from flowmr.core.errors import RecordError, TransientError
+from flowmr.core.weight import weigh
 from flowmr.plan import ops
 from flowmr.runtime.ordering import sorted_values
 from flowmr.runtime.shapes import items_of
+from flowmr.runtime.sharing import facts_for
+from flowmr.runtime.spill import SpillRun
 from flowmr.runtime.task import TaskState
-from flowmr.runtime.watch import MutationError, Watch
 
 _DRAWS_PER_SEED = 4096
 
@@ -27,17 +29,13 @@ def bind(
     match step:
         case ops.Call(skip=True):
             names[name] = _skipping(step, task, place)
-        case ops.Filter():
-            names[name] = task.load(step.function)
         case ops.Call():
-            function = task.load(step.function)
-            watch = Watch(function, isinstance(step, ops.FlatMap), lambda: names.update({name: function}))
-            names[name] = watch
+            names[name] = task.load(step.function)
         case ops.KeyBy():
             names[name] = _selector(step.key, task)
             names[f"g{number}"] = None if step.value is None else _selector(step.value, task)
         case ops.SortValues():
-            names[name] = partial(sorted_values, key=task.load(step.key), reverse=step.reverse, task=task)
+            names[name] = partial(sorted_values, key=task.load(step.key), reverse=step.reverse)
         case ops.Sample():
             names[name] = _draws(step.seed, task.spec.first_record).__next__
 
@@ -73,22 +71,23 @@ def _selector(selection: Function | ops.Columns, task: TaskState) -> Callable[[A
     return select
 
 
-def _skipping(step: ops.Call, task: TaskState, place: Callable[[], Place]) -> Callable[[Any], list[Any]]:
+def _skipping(step: ops.Call, task: TaskState, place: Callable[[], Place]) -> Callable[[Any], Iterable[Any]]:
     """The step as a function that gives all of a record's output, or none of it."""
-    function = task.load(step.function)
-    call = function if isinstance(step, ops.Filter) else Watch(function, isinstance(step, ops.FlatMap))
+    call = task.load(step.function)
+    facts = facts_for(step.function, task)
+    gather = list if facts.read_only and facts.bounded else partial(_gathered, task)
     attempts = count()
     task.cleanup.callback(lambda: task.report.attempted.update({step.label: next(attempts)}))
 
-    def attempt(record: Any) -> list[Any]:
+    def attempt(record: Any) -> Iterable[Any]:
         next(attempts)
         try:
             result = call(record)
             if isinstance(step, ops.Filter):
                 return [record] if result else []
             if isinstance(step, ops.FlatMap) or type(result) is GeneratorType:
-                return list(items_of(result))
-        except (MutationError, MemoryError, TransientError, ImportError):  # not the record's fault
+                return gather(items_of(result))
+        except (MemoryError, TransientError, ImportError):  # not the record's fault
             raise
         except Exception as error:
             task.reject(step.label, place(), record, error)
@@ -96,6 +95,17 @@ def _skipping(step: ops.Call, task: TaskState, place: Callable[[], Place]) -> Ca
         return [result]
 
     return attempt
+
+
+def _gathered(task: TaskState, records: Iterable[Any]) -> Iterable[Any]:
+    """All that one call emits, each as it was at the time. What does not fit in memory waits on disk."""
+    held: list[Any] = []
+    room = task.room // 4
+    for record in (remaining := task.snapshots.each(records)):
+        held.append(record)
+        if (room := room - weigh(record)) < 0:
+            return SpillRun.of(chain(held, remaining), task.spill)
+    return held
 
 
 def _draws(seed: int | str, start: int) -> Iterator[float]:

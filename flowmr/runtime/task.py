@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from flowmr.core.capture import Function
 from flowmr.core.chunks import Place
+from flowmr.core.snapshots import Snapshotter
 from flowmr.io.source import Reading
 from flowmr.plan.ops import Label
 from flowmr.runtime import process_state
@@ -15,7 +16,7 @@ from flowmr.runtime.failures import describe_error, portable
 from flowmr.runtime.loading import Loader
 from flowmr.runtime.messages import Program, Rejection, Report, Spec
 from flowmr.runtime.random_streams import Streams
-from flowmr.runtime.spill import SpilledList, SpillFile
+from flowmr.runtime.spill import SpillFile, SpillRun
 
 T = TypeVar("T")
 
@@ -49,14 +50,18 @@ class TaskState:
         """The first error that was raised through the user's code, which may have swallowed it."""
         self.cleanup = ExitStack()
         self.spill = self.cleanup.enter_context(SpillFile(program.temp_dir, self.remember))
-        self.rejections = SpilledList(self.spill)
+        self.rejections = SpillRun(self.spill)
+        self.snapshots = Snapshotter()
         self._kept = kept
+        self._loaded: dict[Function, Any] = {}
         self.streams = Streams(program.seeds, spec.partition)
         self._loader = Loader(self)
 
     def load(self, function: Function) -> Any:
         """A copy for this task, with random streams of its own and nothing that another task left behind."""
-        return self._loader.function(function)
+        if function not in self._loaded:
+            self._loaded[function] = self._loader.function(function)
+        return self._loaded[function]
 
     def set_up(self, setup: Function) -> Any:
         """What a step's `setup` returns. It runs once in each process."""
@@ -72,7 +77,7 @@ class TaskState:
 
     def let_go(self) -> None:
         """A finished task may linger in a reference cycle, and must not keep its stage's tables alive."""
-        self._kept = {}
+        self._kept, self._loaded = {}, {}
         self._loader = Loader(self)
 
     def reject(self, label: Label, place: Place, record: Any, error: Exception) -> None:

@@ -51,6 +51,7 @@ def execute(
                 report.blocks.append((block.channel, crc32(block.data)))
                 report.bytes_out += len(block.data)
                 yield block.data
+            task.snapshots.check_singletons()
             if task.fatal:
                 raise task.fatal
     except (KeyboardInterrupt, GeneratorExit):

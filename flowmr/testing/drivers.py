@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cmp_to_key
 from typing import Any, NamedTuple, Self
 
-from flowmr.core.chunks import Chunk, keyed_chunks
+from flowmr.core.chunks import Chunk, batched, keyed_chunk
 from flowmr.core.errors import PlanError
 from flowmr.core.keys import kind_of
 from flowmr.dsl.classic import as_pair, each_pair
@@ -194,13 +194,13 @@ def _reduced(pairs: Pipeline[Any], stage: _Stage) -> Pipeline[Any]:
 
 def _keyed(chunks: Iterator[Chunk], task: TaskState) -> Iterator[Chunk]:
     """So that a failure names its key."""
-    return (keyed for chunk in chunks for keyed in keyed_chunks(chunk.records))
+    return (keyed for chunk in chunks for keyed in map(keyed_chunk, batched(chunk.records)))
 
 
 def _by_key(chunks: Iterator[Chunk], task: TaskState) -> Iterator[Chunk]:
     order = cmp_to_key(_compare)
     groups = (group for chunk in chunks for group in chunk.records)
-    return keyed_chunks(sorted(groups, key=lambda group: order(group[0])))
+    return map(keyed_chunk, batched(sorted(groups, key=lambda group: order(group[0]))))
 
 
 def _compare(a: Any, b: Any) -> int:

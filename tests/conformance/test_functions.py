@@ -119,37 +119,6 @@ def test_an_exception_that_cannot_be_pickled_still_arrives(backend):
     assert "it is locked" in str(raised.value.__cause__)
 
 
-def tag_in_place(row):
-    for tag in row["tags"]:
-        row["tag"] = tag
-        yield row
-
-
-def reuse_a_buffer(n, buffer=[]):  # noqa: B006
-    buffer[:] = [n]
-    return "key", buffer
-
-
-def running_list(key, values):
-    so_far = []
-    for value in values:
-        so_far.append(value)
-        yield key, so_far
-
-
-def test_changing_an_emitted_object_is_an_error(backend):
-    rows = Pipeline.from_items([{"tags": ["x", "y"]}])
-    for faulty in (
-        rows.map(tag_in_place),
-        rows.map(tag_in_place, on_error="skip"),
-        rows.flat_map(lambda row: tag_in_place(row)),
-        numbers(100).map(reuse_a_buffer),
-        numbers().key_by(bool).group_by_key().reduce(running_list),
-    ):
-        with pytest.raises(JobError, match="Emit a copy"):
-            faulty.collect()
-
-
 def test_a_later_step_may_change_its_own_input(backend):
     def mark(row):
         row["marked"] = True

@@ -45,18 +45,6 @@ def test_callable_objects_made_in_a_loop_keep_their_own_value(backend):
     assert pipeline.collect() == [111]
 
 
-@pytest.mark.parametrize("harmless_tags", [[], ["x"]])
-def test_a_changed_object_is_caught_after_many_harmless_records(inline, harmless_tags):
-    def tagged(row):
-        for tag in row["tags"]:
-            row["tag"] = tag
-            yield row
-
-    rows = [{"tags": harmless_tags} for _ in range(200)] + [{"tags": ["a", "b"]}]
-    with pytest.raises(JobError, match="Emit a copy"):
-        Pipeline.from_items([rows]).flat_map(list).map(tagged).collect()
-
-
 @pytest.mark.parametrize("field", [1, date(2024, 1, 1), np.arange(2)])
 def test_an_object_emitted_under_several_keys_arrives_as_several(backend, field):
     def seen(key, rows):

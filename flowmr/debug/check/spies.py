@@ -209,8 +209,8 @@ class Spy:
             self._post.fault(
                 "changes its input",
                 [f"before: {given.text}", f"after:  {show(given.value)}"],
-                "Other records may share that object. Make a new one, such as {**row, 'tag': tag} or "
-                "sorted(values)",
+                "Whoever else calls the function would lose that value. Make a new one, such as "
+                "{**row, 'tag': tag} or sorted(values)",
             )
 
     def _watch_emitted(self, records: list[_Seen]) -> None:
@@ -218,8 +218,8 @@ class Spy:
             self._post.fault(
                 "changes an object that it has already emitted",
                 [f"emitted: {changed.text}", f"later:   {show(changed.value)}"],
-                "That changes the earlier record too. Emit a copy each time, such as {**row, 'tag': tag} or "
-                "list(items)",
+                "Called by itself, the function would change the earlier record too. Emit a copy each time, "
+                "such as {**row, 'tag': tag} or list(items)",
             )
 
 

@@ -1,0 +1,58 @@
+"""A stable merge sort within a task's memory."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import Any
+
+from flowmr.runtime.spill import SpillRun
+from flowmr.runtime.task import TaskState
+
+_WEIGHT_PER_RECORD = 24
+_RECORDS_PER_STEP = 1024
+_WEIGHT_PER_RUN = 1 << 20
+
+
+class Sorter:
+    """Takes keys and values a list at a time. What does not fit goes to disk as sorted runs."""
+
+    def __init__(self, task: TaskState, reverse: bool) -> None:
+        self.keys: list[Any] = []
+        self.values: list[Any] = []
+        self.runs: list[SpillRun] = []
+        self._task = task
+        self._reverse = reverse
+        self._weight = 0
+
+    def add(self, keys: list[Any], values: list[Any], weight: int) -> None:
+        self.keys += keys
+        self.values += values
+        self._weight += weight + _WEIGHT_PER_RECORD * len(keys)
+        if self._weight > self._task.room:
+            self._spill()
+
+    def merged(self) -> Iterator[tuple[Any, Any]]:
+        """All the keys and values, in order."""
+        self._spill()
+        # The merge holds a piece of each run, and a piece is at least one record.
+        largest = max((piece.weight for run in self.runs for piece in run.flush()), default=0)
+        fan_in = max(4, self._task.room // max(_WEIGHT_PER_RUN, 2 * largest))
+        while len(self.runs) > fan_in:
+            starts = range(0, len(self.runs), fan_in)
+            self.runs = [self._stored(self._merge(self.runs[start : start + fan_in])) for start in starts]
+        return self._merge(self.runs)
+
+    def _spill(self) -> None:
+        order = sorted(range(len(self.keys)), key=self.keys.__getitem__, reverse=self._reverse)
+        self.runs.append(run := SpillRun(self._task.spill))
+        for start in range(0, len(order), _RECORDS_PER_STEP):
+            some = order[start : start + _RECORDS_PER_STEP]
+            run.extend([(self.keys[index], self.values[index]) for index in some])
+        run.flush()
+        self.keys, self.values, self._weight = [], [], 0
+
+    def _merge(self, runs: list[SpillRun]) -> Iterator[tuple[Any, Any]]:
+        return iter(heapq.merge(*runs, key=itemgetter(0), reverse=self._reverse))
+
+    def _stored(self, records: Iterable[Any]) -> SpillRun:
+        return SpillRun.of(records, self._task.spill)

@@ -1,0 +1,94 @@
+"""A worker stays near `memory`, whatever its records are."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import flowmr
+from flowmr import JobError, Pipeline
+
+PROGRAM = """
+import array, collections, io, resource, zlib
+import flowmr, numpy, pandas
+from flowmr import Pipeline, agg
+
+class Opaque:
+    def __init__(self, n): self.file = io.BytesIO(bytes([n % 255 + 1]) * 10**6)
+
+def grown(row):
+    row["blob"] = "x" * 10**6
+    return row
+
+def rare(n): return "x" * (10**6 if zlib.crc32(b"%d" % n) % 60 == 0 else 9)
+def late(n): return "x" * (3 * 10**6 if n >= 24_900 else 9)
+def upto(count): return Pipeline.from_items([count]).flat_map(range)
+def keyed(count, value): return upto(count).map(lambda n: (n % 97, value(n)))
+def grouped(count, value): return keyed(count, value).group_by_key().reduce(lambda _, v: sum(1 for _ in v))
+def peak(_=None): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, numpy.pi, pandas.NA
+
+flowmr.configure(memory="32MB", workers=1, temp_dir=".")
+before = upto(1).map(peak).collect()[0][0]
+({pipeline}).map_partitions(lambda records: [sum(1 for _ in records)]).collect()
+print(upto(1).map(peak).collect()[0][0] - before)
+"""
+
+PIPELINES = {
+    "extension's objects": "grouped(400, lambda n: array.array('d', [n]) * 125_000)",
+    "objects around those": "grouped(400, Opaque)",
+    "deques": "grouped(400, lambda n: collections.deque(str(i) * 10**4 for i in range(50)))",
+    "deep": "grouped(400, lambda n: [[[[[[[[{'deep': 'x' * (10**6 + n)}]]]]]]]])",
+    "one large field of many": "grouped(400, lambda n: [0] * 501 + ['x' * (10**6 + n)] + [0] * 501)",
+    "text in data frames": "grouped(400, lambda n: pandas.DataFrame({'a': ['x' * 10**6]}, dtype=object))",
+    "views": "grouped(400, lambda n: numpy.ones(10**6 // 8)[:2])",
+    "combined views": "keyed(400, lambda n: numpy.ones(10**6 // 8)[:2]).combine(list)",
+    "rare": "grouped(25_000, rare)",
+    "rare and sorted": "upto(25_000).map(rare).sort_by(len)",
+    "rare and combined": "keyed(25_000, rare).combine(list)",
+    "late": "upto(25_000).map(late).repartition(2)",
+    "late keys": "upto(25_000).map(lambda n: (f'{n}{late(n)}', 1)).combine(sum)",
+    "late maxima": "upto(25_000).map(lambda n: (n % 200, late(n))).combine(max)",
+    "late batches": "upto(25_000).map_partitions(lambda ns: map(late, ns))",
+    "large accumulators": "upto(400).key_by(int).combine(agg.fold('', lambda _, n: 'x' * (10**6 + n), max))",
+    "grown in place": "upto(400).map(lambda n: {}).cache().map(grown)",
+    "one call's output": "upto(1).map(lambda _: ('x' * (10**6 + n) for n in range(400)), on_error='skip')",
+    "a broadcast value": "upto(400).key_by(bool).join(upto(2).key_by(bool, lambda _: 'x' * 10**6)).cache()",
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_worker_stays_near_its_setting(name, tmp_path):
+    """Each has some hundreds of megabytes of records."""
+    program = PROGRAM.replace("{pipeline}", PIPELINES[name])
+    growth = int(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
+    assert growth * (1 if sys.platform == "darwin" else 1024) < 128 << 20
+
+
+def test_spilling_depends_on_values_alone(backend, tmp_path):
+    def spilled(name):
+        pairs = Pipeline.from_items([300]).flat_map(range).map(lambda n: (n % 7, np.ones(n * 50)[: n * 20]))
+        result = pairs.group_by_key().reduce(lambda _, arrays: len(arrays)).write(tmp_path / name)
+        return result.stages[-1].spilled_bytes, Pipeline.read(tmp_path / name).collect()
+
+    with flowmr.configure(memory="2MB"):
+        found = spilled("here")
+        with flowmr.configure(backend="inline"):
+            assert found[0] and found == spilled("inline")
+
+
+def test_hundreds_of_batch_steps_in_a_row(backend):
+    pipeline = Pipeline.from_items([0])
+    for _ in range(250):
+        pipeline = pipeline.map_batches(lambda ns: [n + 1 for n in ns]).map_partitions(iter).map(int)
+    assert pipeline.collect() == [250]
+
+
+def test_a_failure_tells_a_records_key_from_the_key_that_it_came_from(backend):
+    counts = Pipeline.from_items("a").count_by_value()
+    with pytest.raises(
+        JobError, match=r"on a record that earlier steps made from key 'a'\n  record: \('A', 1"
+    ):
+        counts.map(lambda pair: (pair[0].upper(), pair[1])).map(lambda pair: 1 / 0).collect()
+    with pytest.raises(JobError, match=r"on key 'a'\n"):
+        counts.map(lambda pair: (pair[0], 2)).map(lambda pair: 1 / 0).collect()
