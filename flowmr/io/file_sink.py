@@ -96,7 +96,9 @@ class FileSink(Sink[Any]):
             return None
         from flowmr.io.jsonl import RejectedWriter
 
-        return _RejectedSink(_Run(self._begun.staging, RejectedWriter(), "", f"{REJECTED}/"), self._rejected)
+        return _RejectedSink(
+            _Run(self._begun.staging, RejectedWriter(), "", f"{REJECTED}/rejected"), self._rejected
+        )
 
     def describe(self) -> str:
         return f"write({shown(self.target)})"
@@ -119,7 +121,7 @@ class FileSink(Sink[Any]):
 class _Run:
     """The parts of one format that one run stages."""
 
-    def __init__(self, staging: Staging, writer: Writer, compression: str, prefix: str = "") -> None:
+    def __init__(self, staging: Staging, writer: Writer, compression: str, prefix: str = "part") -> None:
         self.staging = staging
         self._writer = writer
         self._compression = compression
@@ -155,7 +157,7 @@ class _Run:
         return Part(path, output.size, all(part.is_empty for part in parts))
 
     def _stem(self, partition: int) -> str:
-        return f"{self._prefix}part-{partition:05}"
+        return f"{self._prefix}-{partition:05}"
 
     def _output(self, path: str) -> Output:
         return Output(self.staging.store, path, self.staging.target, self._compression)

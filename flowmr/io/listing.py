@@ -171,7 +171,7 @@ def _committed(store: Store, path: str, matcher: Matcher) -> list[Entry]:
         folder, name = _in_output(entry.path)
         base = posixpath.basename(name)
         # An output that replaced Hadoop's may stand beside the old parts for a while.
-        is_part = base.startswith("part-") if manifests.get(folder) else LISTED_PART.fullmatch(base)
+        is_part = LISTED_PART.fullmatch(base) or (manifests.get(folder) and base.startswith("part-"))
         return not is_part or name in manifests.get(folder, ())
 
     # An overwrite may finish at any time. Between them, the two looks have seen all the listed parts.

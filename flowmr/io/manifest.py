@@ -8,7 +8,7 @@ from flowmr.io.store import Store
 
 MARKER = "_SUCCESS"
 REJECTED = "_rejected"
-LISTED_PART = re.compile(r"part-\d{5,}-[0-9a-f]{16}-[0-9a-f]{8}(\.\w+)*")
+LISTED_PART = re.compile(r"(?:part|rejected)-\d{5,}-[0-9a-f]{16}-[0-9a-f]{8}(\.\w+)*")
 """Parts named like this, with their run and their attempt, count only if the marker lists them."""
 
 _VERSION = 1

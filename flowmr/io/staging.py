@@ -11,7 +11,7 @@ from flowmr.io.table_formats import Table, tables_among, tables_around
 from flowmr.io.writer import Part
 
 _PART = (
-    r"part-(?:[mr]-)?\d{5,}(?:-[0-9a-f]{16}-[0-9a-f]{8})?"
+    r"(?:part|rejected)-(?:[mr]-)?\d{5,}(?:-[0-9a-f]{16}-[0-9a-f]{8})?"
     r"(?:\.(?:csv|tsv|jsonl|parquet|kv))?(?:\.(?:gz|bz2|xz|zst|deflate))?"
 )
 # With the checksums that Hadoop leaves beside its files, and what the Finder leaves in any folder.

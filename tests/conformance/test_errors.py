@@ -142,7 +142,7 @@ def test_skipped_records_are_counted_logged_and_kept(backend, lines, tmp_path, c
     assert "map(half_emitted) rejected 1 of 3,000" in caplog.text
     (rejected,) = result.rejected
     assert (rejected.file, rejected.line, rejected.record) == (str(lines), 2345, "oops")
-    (kept,) = [json.loads(part.read_text()) for part in (tmp_path / "out" / "_rejected").glob("part*")]
+    (kept,) = [json.loads(part.read_text()) for part in (tmp_path / "out" / "_rejected").iterdir()]
     assert (kept["line"], kept["record"], kept["error"]) == (2345, "oops", rejected.error)
 
 

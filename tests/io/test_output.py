@@ -302,5 +302,6 @@ def test_rejected_records_are_no_data_for_other_programs(backend):
     rows = Pipeline.from_items(["1", "2", "x"]).map(lambda n: {"n": int(n)}, on_error="skip")
     for overwrite in (False, True):
         rows.write("out", format="jsonl", overwrite=overwrite)
-    assert [path.read_text() for path in Path("out").rglob("*.json*")] == ['{"n":1}\n{"n":2}\n']
+    for pattern in ("*.json*", "part*"):
+        assert [path.read_text() for path in Path("out").rglob(pattern)] == ['{"n":1}\n{"n":2}\n']
     assert [row["record"] for row in lines_of("out/_rejected")] == ["x"]
