@@ -178,7 +178,7 @@ def test_counters_and_context(backend, tmp_path):
         return here.input_file[-5:], here.params["unit"], here.attempt
 
     with flowmr.configure(params={"unit": "kg"}):
-        result = Pipeline.read(tmp_path / "*.txt").map(describe).write(tmp_path / "out.tsv")
+        result = Pipeline.read(tmp_path / "*.txt").map(describe).write(tmp_path / "out.tsv", header=False)
         assert flowmr.context().params == {"unit": "kg"}
     assert result.counters == {"lines": 4, "weight": 20}
     assert (tmp_path / "out.tsv").read_text() == "a.txt\tkg\t0\n" * 2 + "b.txt\tkg\t0\n" * 2

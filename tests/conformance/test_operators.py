@@ -153,7 +153,9 @@ def test_a_late_round_does_no_more_than_an_early_one(inline, calls, tmp_path):
         flipped = each.map(calls).map_values(lambda n: n + 1)
         return flipped.filter(lambda pair: pair[0]).union(flipped.filter(lambda pair: not pair[0]))
 
-    result = Pipeline.from_items([(0, 0), (1, 0)]).iterate(step, 100).write(tmp_path / "out.tsv")
+    result = (
+        Pipeline.from_items([(0, 0), (1, 0)]).iterate(step, 100).write(tmp_path / "out.tsv", header=False)
+    )
     assert (tmp_path / "out.tsv").read_text() == "1\t100\n0\t100\n"
     assert len(calls.made()) == 200
     assert max(len(stage.tasks) for stage in result.stages) <= 4

@@ -142,7 +142,7 @@ def test_a_damaged_spill_file_is_noticed_even_if_the_reducer_hides_the_error(bac
 
     groups = Pipeline.from_items([50_000]).flat_map(range).key_by(lambda _: "hot").group_by_key()
     with flowmr.configure(memory="64KB"):
-        result = groups.reduce(careless_sum).write(tmp_path / "out.tsv")
+        result = groups.reduce(careless_sum).write(tmp_path / "out.tsv", header=False)
     assert (tmp_path / "out.tsv").read_text() == f"hot\t{sum(range(50_000))}\n"
     assert result.stages[1].retries == 1
 

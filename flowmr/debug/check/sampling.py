@@ -42,11 +42,11 @@ class SampleOf(Source[Any]):
         for records, origin in self._source.chunks(split, reading):
             taken = records[:wanted] if room > 0 else []
             self._journal.add(Sampled(len(taken), cut_short := len(taken) < len(records)))
+            wanted -= len(taken)
+            room -= weigh_all(taken)
             yield Chunk(taken, origin)
             if cut_short:
                 return
-            wanted -= len(taken)
-            room -= weigh_all(taken)
 
     def describe(self) -> str:
         return self._source.describe()
