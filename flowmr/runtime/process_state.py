@@ -25,6 +25,11 @@ def borrowed() -> Iterator[None]:
                 _undoing.popitem()[1]()
 
 
+def is_shared() -> bool:
+    """Whether several tasks are running in this process."""
+    return len(_borrowers) > 1
+
+
 def change_once(key: Hashable, change: Callable[[], Undo]) -> Undo:
     """Call `change`, which returns how to undo it, unless a running task has done so for this key."""
     with _lock:

@@ -1,5 +1,6 @@
 """Gives a task streams of its own from the generators of `random`, `numpy.random` and the user's modules."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from flowmr.core.generators import (
     state_holder,
 )
 from flowmr.runtime.messages import Seeds
-from flowmr.runtime.process_state import change_once
+from flowmr.runtime.process_state import change_once, is_shared
 
 _current: ContextVar["Streams | None"] = ContextVar("streams", default=None)
 
@@ -61,6 +62,7 @@ class Streams:
     @contextmanager
     def paused(self, *, importing: bool) -> Iterator[None]:
         """For what runs once per worker, and must come out the same on all: an import, or a `setup`."""
+        was_shared = is_shared()
         own = [_Saved(saved.generator) for saved in self._seeded.values()]
         for put_back in self._seeded.values():
             put_back()
@@ -76,7 +78,10 @@ class Streams:
             for saved in self._seeded.values() if importing else ():
                 saved.state = get_state(saved.generator)
             for resume in own:
-                resume()
+                if was_shared or is_shared():  # another task may have been paused when this state was saved
+                    reseed(resume.generator, os.urandom(16))
+                else:
+                    resume()
             self._seed_new_generators()
 
     def _seed_new_generators(self) -> None:

@@ -1,16 +1,21 @@
+import base64
 import os
+import pickle
 import re
 import stat
 import subprocess
 import sys
 import time
 import zipfile
+import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import flowmr
 from flowmr import JobError, Pipeline
+from flowmr.core import pickling
 from flowmr.driver import failure_records
 from flowmr.driver.failure_records import ReplayError, load
 
@@ -113,3 +118,22 @@ def test_the_first_format_still_replays(state):
         [sys.executable, "-m", "flowmr", "replay", "ABC123"], capture_output=True, text=True
     )
     assert "invalid literal for int() with base 10: 'x'" in replayed.stderr
+
+
+def test_a_record_of_a_scripts_class_from_the_first_release_still_loads():
+    stored = (
+        "eNqNjjtPw0AQhG2FQISC0kSipYTGigOE9JRIKdwitLrHGhuf76LcWRGFpVCQ6jo2/5OehnNAAjq22Zkp5ptNf3cfR/vz41yZ"
+        "db1KhFlhsixFpUr9SH4IlTZrDUIxa+mN/Nk0v7zh8ymyiUyvpJRsLtI8xdk1z2eSp4JuPzb93Xv03XsqlGnkvhCTX5r8GGpW"
+        "IdgKFTrzgzj3A96UypXakj9wz0vsuL3MrKno+UPDn1C4EL1SS/4YoDayUQhAfhAMK3WQ9h87F44yKiI/+iKDRWcdcx2tGLVh"
+        "xhGANCK0Lf5giqE/AbDKOM1qtCF5oKalLW2zSRJeRhcv3bRY011sefIJ7RiGLg=="
+    )
+    row = pickling.load_code(zlib.decompress(base64.b64decode(stored)))
+    assert (type(row).__name__, row.n) == ("Row", 1)
+
+
+def test_a_function_with_large_tables_replays(state):
+    rows, weights = {n: [n] for n in range(1000)}, np.ones(100_000)
+    with pytest.raises(JobError):
+        Pipeline.from_items([0]).map(lambda n: rows[7][0] * int(weights[-1]) / n).collect()
+    (stored,) = pickle.loads(load(None, state).pickles["functions"])
+    assert pickling.load_code(stored)(2) == 3.5
