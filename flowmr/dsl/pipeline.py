@@ -58,8 +58,8 @@ class Pipeline(Sources, RecordSteps[T_co], KeyedSteps[T_co], Actions[T_co]):
 class Grouped(Pipeline[tuple[K, list[V]]], Generic[K, V]):
     """Keys with their values.
 
-    The values are a list, unless they are too many for memory. Then they are a read-only sequence on disk,
-    which can still be read twice and has a `len`.
+    The values are a list, unless they are too many for memory. Then they are a sequence on disk, which
+    can be read and changed just as a list can.
     """
 
     @overload
