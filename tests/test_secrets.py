@@ -9,7 +9,7 @@ from command_line import all_bytes
 from flowmr import FlowError, JobError, Pipeline
 from flowmr.cli.loading import load
 from flowmr.cli.packing import pack
-from flowmr.core.secrets import redact_code
+from flowmr.core.secrets import redact_code, secrets_in
 from flowmr.jobs.credentials import refuse_in_arguments
 from flowmr.jobs.errors import UsageError
 from object_stores import free_port
@@ -130,3 +130,8 @@ def test_params_that_cannot_be_parsed_are_not_shown():
     with pytest.raises(FlowError) as refusal:
         flowmr.configure(params=f"{{'password': '{VALUE}'}}")
     assert VALUE not in str(refusal.value)
+
+
+@pytest.mark.timeout(20)
+def test_a_long_param_is_searched_quickly():
+    assert list(secrets_in({"text": f"{'a' * 200_000} https://me:{VALUE}@host"}))[-1] == VALUE

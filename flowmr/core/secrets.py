@@ -37,7 +37,7 @@ _SHORTEST_UNNAMED = 8
 _SHORTEST_VARIABLE = 20
 """A shorter value is a stand-in for tests, such as "minioadmin"."""
 
-_USER = re.compile(r"([A-Za-z][\w+.-]*)://([^/\s]*|[^/\s:@]*:(?!\d*/)[^\s@]*)@")
+_USER = re.compile(r"([A-Za-z][\w+.-]{0,30})://([^/\s]*|[^/\s:@]*:(?!\d*/)[^\s@]*)@")
 # Except on the web, a ? with no = after it is a wildcard.
 _QUERY = re.compile(r"((?:(?<=http)|(?<=https))://[^\s?]*|://[^\s?]*(?=\?[^\s'\"]*=))\?([^\s'\"]+)")
 # In these, what stands before the @ is a container's name.

@@ -69,6 +69,12 @@ def test_a_gzipped_object_with_a_plain_name(inline, azure):
         assert read(f"{azure.url}/in/a.txt") == read(f"{azure.url}/in") == LINES
 
 
+def test_s3_does_not_list_the_encoding_so_the_contents_decide(inline, s3):
+    s3.put({"a.txt": gzip.compress(TEXT)}, encoding="gzip")
+    with pytest.raises(flowmr.FlowError, match="gzip"):
+        Pipeline.read(f"{s3.url}/a.txt", storage_options=s3.options).collect()
+
+
 def test_streaming_globs_on_a_store(bucket):
     bucket.put(
         {"in/": b"", "in/_x/a": b"1\n", "in/y": b"", "in/y/a": b"2\n", "in/y/z/a": b"3\n", "in/a[1]": b"4\n"}
