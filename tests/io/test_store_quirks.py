@@ -63,16 +63,10 @@ def test_a_gz_object_that_says_it_is_gzipped(bucket):
     assert read(f"{bucket.url}/in/a.txt.gz") == read(f"{bucket.url}/in") == LINES
 
 
-def test_a_gzipped_object_with_a_plain_name(inline, azure):
-    azure.put({"in/a.txt": gzip.compress(TEXT)}, encoding="gzip")
-    with flowmr.configure(split_size=2000, storage_options=azure.options):
-        assert read(f"{azure.url}/in/a.txt") == read(f"{azure.url}/in") == LINES
-
-
-def test_s3_does_not_list_the_encoding_so_the_contents_decide(inline, s3):
-    s3.put({"a.txt": gzip.compress(TEXT)}, encoding="gzip")
-    with pytest.raises(flowmr.FlowError, match="gzip"):
-        Pipeline.read(f"{s3.url}/a.txt", storage_options=s3.options).collect()
+def test_a_gzipped_object_with_a_plain_name(bucket):
+    bucket.put({"in/a.txt": gzip.compress(TEXT)}, encoding="gzip")
+    with flowmr.configure(split_size=2000):
+        assert read(f"{bucket.url}/in/a.txt") == read(f"{bucket.url}/in") == LINES
 
 
 def test_streaming_globs_on_a_store(bucket):
