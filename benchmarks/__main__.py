@@ -12,7 +12,7 @@ from benchmarks.report import markdown, time_text
 from benchmarks.results import Results, describe_setup
 from benchmarks.schedule import PARTS, Schedule
 from benchmarks.workloads import CONTENDERS, WORKLOADS
-from flowmr.driver.machine import usable_cores
+from flowmr.core.settings.machine import usable_cores
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import flowmr
 from flowmr import Pipeline
-from flowmr.driver.sizing import band_for
+from flowmr.planner.sizing import band_for
 
 KEYS_PER_PARTITION = 3
 PLAIN_TASKS = 200

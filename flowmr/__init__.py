@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from flowmr import agg
     from flowmr.agg import Aggregator
+    from flowmr.core.data.keys import stable_hash
     from flowmr.core.errors import (
         CheckError,
         CheckWarning,
@@ -17,10 +18,7 @@ if TYPE_CHECKING:
         PlanError,
         SettingsError,
     )
-    from flowmr.core.keys import stable_hash
-    from flowmr.driver.config import configure
-    from flowmr.driver.registry import shutdown
-    from flowmr.driver.result import Result
+    from flowmr.driver.session import configure, shutdown
     from flowmr.dsl.classic import mapreduce
     from flowmr.dsl.inside import context, count
     from flowmr.dsl.job import Job, run
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
     from flowmr.io.sink import Attempt, Sink
     from flowmr.io.source import Source, Split
     from flowmr.jobs.handle import JobHandle, get_job, list_jobs
+    from flowmr.report.result import Result
 
 __all__ = [
     "Aggregator",
@@ -75,9 +74,8 @@ _HOMES = {
         "PlanError",
         "SettingsError",
     ),
-    "driver.config": ("configure",),
-    "driver.registry": ("shutdown",),
-    "driver.result": ("Result",),
+    "driver.session": ("configure", "shutdown"),
+    "report.result": ("Result",),
     "dsl.classic": ("mapreduce",),
     "dsl.inside": ("context", "count"),
     "dsl.job": ("Job", "run"),
@@ -85,7 +83,7 @@ _HOMES = {
     "io.sink": ("Attempt", "Sink"),
     "io.source": ("Source", "Split"),
     "jobs.handle": ("JobHandle", "get_job", "list_jobs"),
-    "core.keys": ("stable_hash",),
+    "core.data.keys": ("stable_hash",),
 }
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from flowmr.driver.shipping import LIBRARY_PACKAGES
-from flowmr.runtime.reaper import kill_session
+from flowmr.core.shipping.modules import LIBRARY_PACKAGES
+from flowmr.runtime.process.kill import kill_session
 
 GATEWAY = "10.77.0.254"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import flowmr
-from flowmr.driver.settings import SETTING_NAMES
+from flowmr.core.settings.values import SETTING_NAMES
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

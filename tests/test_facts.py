@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import flowmr
-from flowmr.core.facts import facts_of
+from flowmr.compiler.facts import facts_of
 
 WORD = re.compile(r"\w+")
 RATES = {"EUR": 1.1}

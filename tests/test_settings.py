@@ -6,7 +6,7 @@ import pytest
 
 import flowmr
 from flowmr import SettingsError
-from flowmr.driver.config import current_settings, set_flags
+from flowmr.driver.session import current_settings, set_flags
 
 
 def test_the_strongest_source_wins(tmp_path, monkeypatch):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 from distributed import Worker
 
 from flowmr.core.errors import BlockLost, FlowError, WorkerLost
-from flowmr.core.parcel import Parcel
-from flowmr.runtime.blockfiles import BlockFiles, Extent, read_block, write_blocks
-from flowmr.runtime.hosting import Surroundings, adopt, forget_parcels, host_task
-from flowmr.runtime.interrupt import Interrupter
-from flowmr.runtime.readahead import ReadAhead
+from flowmr.core.shipping.broadcast import Broadcast
+from flowmr.runtime.exchange.block_files import BlockFiles, Extent, read_block, write_blocks
+from flowmr.runtime.exchange.read_ahead import ReadAhead
+from flowmr.runtime.process.interrupt import Interrupter
+from flowmr.runtime.process.worker_host import Surroundings, adopt, forget_parcels, host_task
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Agent:
         self._hub = hub
         self._agents = agents
         self._files: BlockFiles | None = None
-        self._parcels: dict[str, Parcel] = {}
+        self._parcels: dict[str, Broadcast] = {}
         self._interrupter = Interrupter(
             lambda: math.inf if hub in drivers_here else len(worker.active_threads)
         )
@@ -85,7 +85,7 @@ class Agent:
             if claim is None:
                 raise WorkerLost("the Dask worker that began the task has gone")
             order: Order = pickle.loads(claim[0])
-            self._parcels.update({key: Parcel(key, data) for key, data in claim[1].items()})
+            self._parcels.update({key: Broadcast(key, data) for key, data in claim[1].items()})
             code, program = self._parcels[order.code], self._parcels[order.program]
             self._files = self._files or BlockFiles(order.temp_dir or self._worker.local_directory)
         if order.surroundings:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from distributed import Client, KilledWorker
 
 from flowmr.core.errors import BlockLost, ClusterError, FlowError, WorkerLost
+from flowmr.core.settings.values import Settings
+from flowmr.core.shipping.library import library_archive
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.bookkeeping import ParcelUsers, abandon, settle
-from flowmr.driver.library import library_archive
-from flowmr.driver.reach import missing_on_worker
-from flowmr.driver.settings import Settings
-from flowmr.runtime.blockfiles import extents, read_block
-from flowmr.runtime.hosting import Surroundings
+from flowmr.driver.bookkeeping import BroadcastUsers, abandon, settle
+from flowmr.driver.connect import missing_on_worker
+from flowmr.runtime.exchange.block_files import extents, read_block
+from flowmr.runtime.process.worker_host import Surroundings
 from flowmr_dask.agent import Block, Order, blocks_from, drivers_here
 from flowmr_dask.connect import connect, join, programs_client
 from flowmr_dask.link import Link
@@ -35,7 +35,7 @@ class DaskBackend:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._parcels = ParcelUsers()
+        self._parcels = BroadcastUsers()
         self._attempts: dict[str, _Attempt] = {}
         self._failure: Exception | None = None
         self._private: PrivateCluster | None = None
@@ -70,9 +70,9 @@ class DaskBackend:
         self._parcels.add(task)
         private = self._private
         order = Order(
-            task.group,
+            task.stage_id,
             task.code.key,
-            task.program.key,
+            task.stage.key,
             task.spec,
             list(task.inputs),
             self._settings.temp_dir,
@@ -127,8 +127,10 @@ class DaskBackend:
             settle(future, error)
 
     async def _run(self, task: Task, order: Order, future: Future[Outcome]) -> Outcome:
-        await asyncio.gather(self._link.upload(task.code), self._link.upload(task.program))
-        await self._link.ask("offer", task.name, task.group, [order.code, order.program], pickle.dumps(order))
+        await asyncio.gather(self._link.upload(task.code), self._link.upload(task.stage))
+        await self._link.ask(
+            "offer", task.name, task.stage_id, [order.code, order.program], pickle.dumps(order)
+        )
         if future.done():
             await self._link.ask("cancel", [task.name])
         dask_task = self._link.submit(task.name)

@@ -9,8 +9,8 @@ from distributed import Client, Security, default_client
 from distributed.versions import VersionMismatchWarning
 
 from flowmr.core.errors import ClusterError, SettingsError
-from flowmr.driver.reach import require_listener
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.driver.connect import require_listener
 
 _DEFAULT_PORT = 8786
 _CONNECT_SECONDS = 5

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Scheduler, SchedulerPlugin, get_worker
 
-from flowmr.runtime.bootstrap import install_library
+from flowmr.core.shipping.bootstrap import install_library
 
 if TYPE_CHECKING:
     from flowmr_dask.agent import Reply

@@ -14,8 +14,8 @@ import dask.config
 from distributed import LocalCluster
 
 from flowmr.core.errors import ClusterError
-from flowmr.driver.library import library_archive
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.core.shipping.library import library_archive
 from flowmr.jobs.driver import drive
 from flowmr.jobs.errors import UnknownJob
 from flowmr.jobs.folder import JobFolder

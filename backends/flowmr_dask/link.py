@@ -11,8 +11,8 @@ import cloudpickle
 from distributed import Client
 
 from flowmr.core.errors import ClusterError
-from flowmr.core.parcel import Parcel
-from flowmr.runtime import bootstrap
+from flowmr.core.shipping import bootstrap
+from flowmr.core.shipping.broadcast import Broadcast
 from flowmr_dask import hub
 from flowmr_dask.connect import require_our_python
 
@@ -27,7 +27,7 @@ cloudpickle.register_pickle_by_value(bootstrap)
 class Link:
     """`wait` is for the driver's threads. The coroutines run on the client's event loop."""
 
-    def __init__(self, client: Client, library: Parcel | None) -> None:
+    def __init__(self, client: Client, library: Broadcast | None) -> None:
         self.name = f"flowmr_{uuid.uuid4().hex}"
         self.loop: asyncio.AbstractEventLoop = client.loop.asyncio_loop  # type: ignore[union-attr]
         self.threads = 0
@@ -79,7 +79,7 @@ class Link:
     def gone(self) -> ClusterError:
         return ClusterError(f"{self._who} has stopped, or can no longer be reached.")
 
-    async def upload(self, parcel: Parcel) -> None:
+    async def upload(self, parcel: Broadcast) -> None:
         if parcel.key not in self._uploads:
             self._uploads[parcel.key] = asyncio.ensure_future(self.ask("store", parcel.key, parcel.data))
         await asyncio.shield(self._uploads[parcel.key])

@@ -13,10 +13,10 @@ import dask.config
 from distributed import Scheduler, SchedulerPlugin, Security, Worker
 
 from flowmr.core.errors import ClusterError
-from flowmr.driver.machine import thread_limits
-from flowmr.driver.settings import Settings
-from flowmr.driver.tether import Channel, Tethered
-from flowmr.runtime.scratch import Scratch, clear_stale
+from flowmr.core.scratch import Scratch, clear_stale
+from flowmr.core.settings.machine import thread_limits
+from flowmr.core.settings.values import Settings
+from flowmr.runtime.process.supervised import Channel, Tethered
 
 _LOOPBACK = {
     "host": "127.0.0.1",

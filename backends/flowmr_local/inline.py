@@ -4,11 +4,11 @@ from collections.abc import Collection
 from concurrent.futures import Future
 
 from flowmr.core.errors import FlowError
+from flowmr.core.settings.values import Settings
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.bookkeeping import ParcelUsers
-from flowmr.driver.settings import Settings
-from flowmr.runtime import worker
-from flowmr.runtime.blockfiles import BlockFiles, Extent, extents, read_block, write_blocks
+from flowmr.driver.bookkeeping import BroadcastUsers
+from flowmr.runtime.exchange.block_files import BlockFiles, Extent, extents, read_block, write_blocks
+from flowmr.runtime.task import run as worker
 
 
 class InlineBackend:
@@ -16,7 +16,7 @@ class InlineBackend:
 
     def __init__(self, settings: Settings) -> None:
         self._files = BlockFiles(settings.temp_dir)
-        self._parcels = ParcelUsers()
+        self._parcels = BroadcastUsers()
 
     def usable(self) -> bool:
         return True
@@ -28,8 +28,8 @@ class InlineBackend:
         future: Future[Outcome] = Future()
         self._parcels.add(task)
         try:
-            path = self._files.create(task.group)
-            running = worker.execute(task.program, task.spec, lambda index: read_block(task.inputs[index]))
+            path = self._files.create(task.stage_id)
+            running = worker.execute(task.stage, task.spec, lambda index: read_block(task.inputs[index]))
             report, ends = write_blocks(path, running)
         except FlowError as error:
             future.set_exception(error)

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import suppress
 
+from flowmr.core.scratch import clear_stale
+from flowmr.core.settings.values import Settings
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.bookkeeping import ParcelUsers, abandon, settle
-from flowmr.driver.settings import Settings
-from flowmr.runtime.blockfiles import BlockFiles, Extent, read_block
-from flowmr.runtime.scratch import clear_stale
+from flowmr.driver.bookkeeping import BroadcastUsers, abandon, settle
+from flowmr.runtime.exchange.block_files import BlockFiles, Extent, read_block
 from flowmr_local.worker import Worker
 
 
@@ -47,7 +47,7 @@ class LocalBackend:
         self._size = settings.workers
         self._temp_dir = settings.temp_dir
         self._files = BlockFiles(settings.temp_dir)
-        self._parcels = ParcelUsers()
+        self._parcels = BroadcastUsers()
         self._slots: list[_Slot] = []
         self._waiting: dict[Future[Outcome], Task] = {}
         self._lock = threading.RLock()
@@ -116,7 +116,7 @@ class LocalBackend:
                         return
                     future = slot.future = next(iter(self._waiting))
                     task = self._waiting.pop(future)
-                    output = self._files.create(task.group)
+                    output = self._files.create(task.stage_id)
                     worker = slot.ready_worker(self._size)
                 result = worker.run(task, output)
             except Exception as error:

@@ -6,16 +6,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from flowmr.core.errors import FlowError, WorkerLost
-from flowmr.core.parcel import Parcel
+from flowmr.core.settings.machine import thread_limits
+from flowmr.core.shipping.broadcast import Broadcast
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.machine import thread_limits
-from flowmr.driver.tether import Channel, Tethered
-from flowmr.runtime.blockfiles import Extent, extents, read_block, write_blocks
-from flowmr.runtime.hosting import Surroundings, adopt, forget_parcels, host_task
+from flowmr.runtime.exchange.block_files import Extent, extents, read_block, write_blocks
+from flowmr.runtime.process.supervised import Channel, Tethered
+from flowmr.runtime.process.worker_host import Surroundings, adopt, forget_parcels, host_task
 
 
 class Run(NamedTuple):
-    new_parcels: list[Parcel]
+    new_parcels: list[Broadcast]
     code: str
     program: str
     spec: bytes
@@ -41,10 +41,10 @@ class Worker:
         return not self._killed and self._process.alive()
 
     def run(self, task: Task, output: str) -> Outcome:
-        new = [parcel for parcel in (task.code, task.program) if parcel.key not in self._held]
+        new = [parcel for parcel in (task.code, task.stage) if parcel.key not in self._held]
         self._held.update(parcel.key for parcel in new)
         surroundings = Surroundings.since(self._environment)
-        order = Run(new, task.code.key, task.program.key, task.spec, list(task.inputs), output, surroundings)
+        order = Run(new, task.code.key, task.stage.key, task.spec, list(task.inputs), output, surroundings)
         name = f"worker process {self._process.pid}"
         try:
             self._process.channel.send(order)
@@ -74,7 +74,7 @@ class Worker:
 def main(channel: Channel) -> None:
     # Whole lines, so that those of several workers do not run into each other.
     sys.stdout = sys.stderr
-    parcels: dict[str, Parcel] = {}
+    parcels: dict[str, Broadcast] = {}
     with suppress(EOFError, BrokenPipeError):
         while True:
             order = channel.receive()
@@ -87,7 +87,7 @@ def main(channel: Channel) -> None:
                 channel.send(_run(order, parcels))
 
 
-def _run(order: Run, parcels: dict[str, Parcel]) -> tuple[bytes, list[int]] | FlowError:
+def _run(order: Run, parcels: dict[str, Broadcast]) -> tuple[bytes, list[int]] | FlowError:
     adopt(order.surroundings)
     code, program = parcels[order.code], parcels[order.program]
     task = host_task(code, program, order.spec, lambda index: read_block(order.inputs[index]))

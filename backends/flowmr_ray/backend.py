@@ -16,13 +16,13 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from flowmr.core.errors import BlockLost, ClusterError, WorkerLost
+from flowmr.core.settings.values import Settings
+from flowmr.core.shipping import bootstrap
+from flowmr.core.shipping.library import library_archive
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.bookkeeping import ParcelUsers, abandon, settle
-from flowmr.driver.library import library_archive
-from flowmr.driver.reach import missing_on_worker
-from flowmr.driver.settings import Settings
-from flowmr.runtime import bootstrap
-from flowmr.runtime.hosting import Surroundings, import_path
+from flowmr.driver.bookkeeping import BroadcastUsers, abandon, settle
+from flowmr.driver.connect import missing_on_worker
+from flowmr.runtime.process.worker_host import Surroundings, import_path
 from flowmr_ray import entry
 from flowmr_ray.connect import Connection
 from flowmr_ray.objects import Block, masked, read_blocks
@@ -50,7 +50,7 @@ class RayBackend:
         self._connection = Connection(settings)
         self._private = self._connection.private
         self._library = None if self._private else (library_archive().key, ray.put(library_archive().data))
-        self._parcel_users = ParcelUsers()
+        self._parcel_users = BroadcastUsers()
         self._parcels: dict[str, tuple[Any, bytes]] = {}
         self._packs: dict[int, Any] = {}
         self._packs_of: dict[str, list[int]] = {}
@@ -95,7 +95,7 @@ class RayBackend:
         with self._changed:
             if not self.usable():
                 raise ClusterError("The connection to Ray was closed while a job was using it.")
-            self._packs_of.setdefault(task.group, [])
+            self._packs_of.setdefault(task.stage_id, [])
             self._waiting[future] = task
             self._start_waiting()
         return future
@@ -154,7 +154,7 @@ class RayBackend:
         objects: dict[Any, Any] = {
             one.pack: self._packs[one.pack] for one in task.inputs if one.pack in self._packs
         }
-        for parcel in (task.code, task.program):
+        for parcel in (task.code, task.stage):
             if parcel.key not in self._parcels:
                 secret = secrets.token_bytes(32)
                 self._parcels[parcel.key] = (ray.put(masked(parcel.data, secret)), secret)
@@ -162,7 +162,7 @@ class RayBackend:
         private = self._private
         order = Order(
             task.code.key,
-            task.program.key,
+            task.stage.key,
             task.spec,
             list(task.inputs),
             set(self._parcels),
@@ -170,7 +170,7 @@ class RayBackend:
             private.console if private else None,
         )
         results: Any = _remote_task.remote(self._library or import_path(), pickle.dumps(order), objects)
-        self._running[future] = (task.group, results)
+        self._running[future] = (task.stage_id, results)
         ended = self._ended
         results.completed().future().add_done_callback(lambda _: ended.put(future))
 

@@ -18,8 +18,8 @@ from ray._raylet import AuthenticationTokenLoader, Config, GcsClient  # type: ig
 from ray.exceptions import AuthenticationError, RayError
 
 from flowmr.core.errors import ClusterError
-from flowmr.driver.reach import require_listener
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.driver.connect import require_listener
 from flowmr_ray.node import FOOTHOLD_NAME, LocalNode
 
 _DEFAULT_PORT = 6379

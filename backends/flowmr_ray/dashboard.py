@@ -16,8 +16,8 @@ import requests
 from ray import _raylet
 
 from flowmr.core.errors import ClusterError
-from flowmr.driver.reach import require_listener
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.driver.connect import require_listener
 
 _HEAD_PORT = 6379
 _DASHBOARD_PORT = 8265

@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from flowmr.runtime.bootstrap import install_library
+from flowmr.core.shipping.bootstrap import install_library
 
 
 def run_task(library: tuple[str, Any] | list[str], order: bytes, objects: dict[Any, Any]) -> Iterator[Any]:

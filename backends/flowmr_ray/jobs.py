@@ -20,8 +20,8 @@ from typing import Any
 import ray
 
 from flowmr.core.errors import ClusterError, FlowError
-from flowmr.driver.library import library_archive
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.core.shipping.library import library_archive
 from flowmr.jobs.driver import drive
 from flowmr.jobs.errors import UnknownJob
 from flowmr.jobs.local import GRACE_SECONDS

@@ -12,10 +12,10 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from flowmr.core.errors import ClusterError
-from flowmr.driver.machine import thread_limits
-from flowmr.driver.settings import Settings
-from flowmr.driver.tether import Channel, Tethered
-from flowmr.runtime.scratch import Scratch
+from flowmr.core.scratch import Scratch
+from flowmr.core.settings.machine import thread_limits
+from flowmr.core.settings.values import Settings
+from flowmr.runtime.process.supervised import Channel, Tethered
 
 FOOTHOLD_NAME = "flowmr-driver"
 

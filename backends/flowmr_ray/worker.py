@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import ray
 
-from flowmr.core.parcel import Parcel
-from flowmr.runtime.hosting import Surroundings, adopt, forget_parcels, host_task
-from flowmr.runtime.readahead import ReadAhead
+from flowmr.core.shipping.broadcast import Broadcast
+from flowmr.runtime.exchange.read_ahead import ReadAhead
+from flowmr.runtime.process.worker_host import Surroundings, adopt, forget_parcels, host_task
 from flowmr_ray.objects import Block, masked, pack_blocks, read_blocks
 
-_parcels: dict[str, Parcel] = {}
+_parcels: dict[str, Broadcast] = {}
 
 
 class Order(NamedTuple):
@@ -41,7 +41,7 @@ def run(pickled: bytes, objects: dict[Any, Any]) -> Iterator[Any]:
         forget_parcels([_parcels.pop(key).key for key in released])
     for key in {order.code, order.program} - _parcels.keys():
         reference, secret = objects[key]
-        _parcels[key] = Parcel(key, masked(ray.get(reference), secret))
+        _parcels[key] = Broadcast(key, masked(ray.get(reference), secret))
     if order.surroundings:
         adopt(order.surroundings)
     if order.console:

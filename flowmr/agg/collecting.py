@@ -6,9 +6,9 @@ from operator import itemgetter
 from typing import Any
 
 from flowmr.agg.base import Aggregator
+from flowmr.core.data.keys import PLAIN, ZonedKey, canonical
+from flowmr.core.data.order import Last, sort_key
 from flowmr.core.errors import PlanError
-from flowmr.core.keys import PLAIN, ZonedKey, canonical
-from flowmr.core.order import Last, sort_key
 
 _Ranked = list[tuple[Any, Any]]
 _LAST = Last.DESCENDING

@@ -7,8 +7,8 @@ from typing import Any
 from flowmr.agg.base import Aggregator
 from flowmr.agg.collecting import ToList
 from flowmr.agg.numeric import Len
-from flowmr.core.capture import name_of
-from flowmr.core.immutable import ATOMS, is_immutable
+from flowmr.core.data.immutable import ATOMS, is_immutable
+from flowmr.core.shipping.function import name_of
 
 
 def _own_copy(value: Any) -> Any:

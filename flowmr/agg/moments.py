@@ -5,16 +5,7 @@ from typing import Any
 
 from flowmr.agg.arithmetic import as_number, plus
 from flowmr.agg.base import Aggregator
-from flowmr.agg.exact import (
-    FLOAT,
-    INEXACT,
-    INT,
-    NOT_FINITE,
-    as_ratio,
-    common_kind,
-    from_ratio,
-    root_of_ratio,
-)
+from flowmr.agg.exact import FLOAT, INEXACT, INT, NOT_FINITE, as_ratio, common_kind, from_ratio, root_of_ratio
 from flowmr.core.optional import is_instance
 
 _FIRST_SCALE = 2**80

@@ -4,7 +4,7 @@ from typing import Any
 
 from flowmr.agg.arithmetic import as_number, plus
 from flowmr.agg.base import Aggregator
-from flowmr.core.order import ORDERED, Last, sort_key
+from flowmr.core.data.order import ORDERED, Last, sort_key
 
 _ASCENDING, _DESCENDING = Last.ASCENDING, Last.DESCENDING
 _COMPARE_AS_THEY_ARE = ORDERED | {float}  # a NaN is never held, and never wins

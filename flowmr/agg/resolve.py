@@ -11,9 +11,9 @@ from flowmr import agg
 from flowmr.agg.base import Aggregator
 from flowmr.agg.folding import OfField, Pairwise, Several
 from flowmr.agg.numeric import Len, Plus
-from flowmr.core.capture import name_of
 from flowmr.core.errors import PlanError
 from flowmr.core.optional import is_instance
+from flowmr.core.shipping.function import name_of
 
 _BUILT_IN: list[tuple[Any, Aggregator[Any]]] = [
     (sum, agg.sum),

@@ -18,12 +18,11 @@ from typing import Any, NamedTuple
 
 from flowmr.cli.program import Program, Script
 from flowmr.cli.settings_file import SettingsFile
-from flowmr.driver.config import job_defaults
-from flowmr.driver.shipping import carrying
-from flowmr.io.addresses import shown
+from flowmr.core.shipping.bundle_files import File, Files
+from flowmr.driver.session import carrying, job_defaults
+from flowmr.io.storage.addresses import shown
 from flowmr.jobs.errors import UsageError
 from flowmr.jobs.scratch import no_output_in
-from flowmr.runtime.files import File, Files
 
 FORMAT = 1
 MOST_BYTES = 64 << 20

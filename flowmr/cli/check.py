@@ -13,10 +13,10 @@ from flowmr.cli.app import command, print_json, say
 from flowmr.cli.dry_run import dry_run
 from flowmr.cli.loading import load
 from flowmr.core.errors import InputError
-from flowmr.driver.config import configure
+from flowmr.driver.session import configure
 from flowmr.jobs.errors import UsageError
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan
 
 Sample = Annotated[
     int, typer.Option("--sample", metavar="N", min=1, help="How many records of each source to start with.")
@@ -40,13 +40,13 @@ def check(
 
     options.apply_settings(definitions)
     program = load(job)
-    checked: list[ops.Op] = []
+    checked: list[nodes.Logical] = []
     with Checker(sample) as checker, ExitStack() as settings:
 
-        def see(roots: Sequence[Node]) -> Node | None:
+        def see(roots: Sequence[Plan]) -> Plan | None:
             with redirect_stdout(sys.stderr):
                 on_sample = checker.check(roots)
-            checked.append(roots[0].op)
+            checked.append(roots[0].node)
             # Stronger than whatever the script has configured so far.
             settings.enter_context(configure(backend="inline", address=None, progress=False))
             return on_sample
@@ -54,7 +54,9 @@ def check(
         try:
             finished = dry_run(program, arguments or [], see)
         except Exception as error:
-            unwritten = isinstance(error, InputError) and any(isinstance(op, ops.Write) for op in checked)
+            unwritten = isinstance(error, InputError) and any(
+                isinstance(node, nodes.Write) for node in checked
+            )
             if not (unwritten or checker.excuses(error)):
                 raise
             finished = False

@@ -9,11 +9,12 @@ import typer
 
 from flowmr.cli import options
 from flowmr.cli.app import command, say
-from flowmr.driver.config import current_settings
-from flowmr.driver.events import Event, JobFinished, ResultReady, listening
-from flowmr.driver.result import Rejected, Result, counters_of, stats_of
-from flowmr.driver.runs import lineage
+from flowmr.driver.session import current_settings, listening
 from flowmr.jobs.errors import UsageError
+from flowmr.planner.layouts import lineage
+from flowmr.report.events import Event, JobFinished, ResultReady
+from flowmr.report.result import Rejected, Result
+from flowmr.report.statistics import counters_of, stats_of
 
 ReportPath = Annotated[
     Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML page that shows how it ran.")
@@ -32,8 +33,8 @@ def replay(
 
     The exit code is 0 if the call now succeeds, 1 if it still fails, and 2 if it cannot be made.
     """
-    from flowmr.debug.replay import session
-    from flowmr.driver.failure_records import ReplayError, load
+    from flowmr.debug.replay import replaying as session
+    from flowmr.debug.replay.failure_records import ReplayError, load
 
     options.apply_settings(definitions)
     settings = current_settings()
@@ -70,6 +71,6 @@ def reporting_to(path: Path | None) -> Iterator[None]:
         say("The job ran no action, such as write or collect, so there is no report.")
         return
     last = [run for job in jobs for run in job.last]
-    stages = stats_of([run for job in jobs for run in job.runs], last)
+    stages = stats_of([run for job in jobs for run in job.stages], last)
     Result([], counters_of(lineage(last)), rejected, stages).report(target)
     say(f"The report is in {path}")

@@ -9,10 +9,10 @@ from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
 from flowmr.cli.program import Program
-from flowmr.driver.interception import intercepting
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node
-from flowmr.runtime.hosting import inside_task
+from flowmr.driver.session import intercepting
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan
+from flowmr.runtime.process.worker_host import inside_task
 
 _EFFECTS = (
     "_thread.start",
@@ -36,19 +36,19 @@ class _UnknownResult:
         raise _Stop
 
 
-def dry_run(program: Program, arguments: Sequence[str], see: Callable[[Sequence[Node]], object]) -> bool:
-    """Call `see` with the last nodes of each action, and say whether the program got to its end.
+def dry_run(program: Program, arguments: Sequence[str], see: Callable[[Sequence[Plan]], object]) -> bool:
+    """Call `see` with the last plans of each action, and say whether the program got to its end.
 
     `see` is called with the program's settings and modules in force, and may run actions of its own.
     The program is stopped where it needs an action's result. After its first action it is also stopped before
     it changes a file, starts a program or makes a connection, since it would do so believing that its output
-    had been written. What it prints goes to stderr. For an action that is no write, `see` may give a node to
+    had been written. What it prints goes to stderr. For an action that is no write, `see` may give a plan to
     run in its place, and then the program goes on.
     """
     stdout, thread, cleanly = sys.stdout, threading.current_thread(), sys.dont_write_bytecode
     seeing = misled = False
 
-    def intercept(roots: Sequence[Node]) -> _UnknownResult | Node | None:
+    def intercept(roots: Sequence[Plan]) -> _UnknownResult | Plan | None:
         nonlocal seeing, misled
         if seeing or inside_task():
             return None
@@ -58,9 +58,9 @@ def dry_run(program: Program, arguments: Sequence[str], see: Callable[[Sequence[
                 stand_in = see(roots)
         finally:
             seeing, misled = False, True
-        if isinstance(roots[0].op, ops.Write):
+        if isinstance(roots[0].node, nodes.Write):
             return _UnknownResult()
-        if not isinstance(stand_in, Node):
+        if not isinstance(stand_in, Plan):
             raise _Stop
         return stand_in
 

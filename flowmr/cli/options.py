@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from flowmr.cli.loading import load
-from flowmr.driver.config import current_settings, set_flags
-from flowmr.driver.registry import backend_names
-from flowmr.driver.settings import SETTING_NAMES, parse_setting
+from flowmr.core.settings.backend_names import backend_names
+from flowmr.core.settings.values import SETTING_NAMES, parse_setting
+from flowmr.driver.session import current_settings, set_flags
 from flowmr.jobs.errors import UsageError
 
 JobPath = Annotated[

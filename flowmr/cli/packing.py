@@ -8,12 +8,12 @@ from typing import Any
 
 from flowmr.cli.bundle import MOST_BYTES, Bundle, Contents
 from flowmr.cli.program import Program
-from flowmr.driver.config import current_settings
-from flowmr.driver.settings import SECRET_SETTINGS, parse_setting
-from flowmr.io.addresses import shown
+from flowmr.core.settings.values import SECRET_SETTINGS, parse_setting
+from flowmr.core.shipping.bundle_files import File
+from flowmr.driver.session import current_settings
+from flowmr.io.storage.addresses import shown
 from flowmr.jobs import credentials
 from flowmr.jobs.errors import UsageError
-from flowmr.runtime.files import File
 
 
 def pack(program: Program, data: Sequence[Path] = (), settings: Mapping[str, Any] | None = None) -> Bundle:

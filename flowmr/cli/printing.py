@@ -9,13 +9,13 @@ import typer
 
 from flowmr.cli import options
 from flowmr.cli.app import command
-from flowmr.driver.config import configure, current_settings
+from flowmr.driver.session import configure, current_settings
 from flowmr.dsl.pipeline import Pipeline
-from flowmr.io.addresses import pin
-from flowmr.io.formats import LINE_FORMATS, detect_format
-from flowmr.io.lines import opened_text
-from flowmr.io.listing import InputFile, list_files
-from flowmr.io.values import UNWRITABLE, field_text, flatten, to_json
+from flowmr.io.formats.lines import opened_text
+from flowmr.io.formats.registry import LINE_FORMATS, detect_format
+from flowmr.io.formats.values import UNWRITABLE, field_text, flatten, to_json
+from flowmr.io.storage.addresses import pin
+from flowmr.io.storage.listing import InputFile, list_files
 
 _BLOCK = 1 << 20
 _ESCAPES = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})

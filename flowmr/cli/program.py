@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from importlib.util import decode_source
 from types import ModuleType
 
-from flowmr.driver.shipping import imported_by, own_modules
-from flowmr.runtime.code import Module
+from flowmr.core.shipping.importing import Module
+from flowmr.core.shipping.modules import imported_by
+from flowmr.driver.session import current_session
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Program:
     def modules(self) -> dict[str, Module]:
         """The user's own modules that it needs."""
         with self.importing():
-            return own_modules(self.imports())
+            return current_session().own_modules(self.imports())
 
     @property
     def folder(self) -> str:

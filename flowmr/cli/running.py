@@ -10,12 +10,11 @@ from flowmr.cli.debugging import ReportPath, reporting_to
 from flowmr.cli.dry_run import dry_run
 from flowmr.cli.loading import load
 from flowmr.cli.packing import with_data
-from flowmr.driver.config import current_settings
-from flowmr.driver.events import listening
+from flowmr.driver.session import current_session, current_settings, listening
 from flowmr.jobs.progress import Progress
 from flowmr.jobs.status import JobStatus
-from flowmr.plan.explain import explain as explain_plan
-from flowmr.plan.nodes import Node
+from flowmr.plan.graph import Plan
+from flowmr.planner.explain import explain as explain_plan
 
 
 @command(takes_job=True)
@@ -50,8 +49,8 @@ def explain(
     """
     plans: list[str] = []
 
-    def see(roots: Sequence[Node]) -> None:
-        plans.append(explain_plan(roots))
+    def see(roots: Sequence[Plan]) -> None:
+        plans.append(explain_plan(current_session().needed(roots)))
 
     whole = dry_run(load(job), arguments or [], see)
     if as_json:

@@ -13,13 +13,13 @@ from flowmr import agg
 from flowmr.cli.program import Program
 from flowmr.core.errors import OutputError, PlanError
 from flowmr.core.hints import suggest
-from flowmr.driver.config import job_defaults
-from flowmr.driver.settings import parse_setting
+from flowmr.core.settings.values import parse_setting
+from flowmr.driver.session import job_defaults
 from flowmr.dsl.base import at_least
 from flowmr.dsl.classic import as_pair, each_pair
 from flowmr.dsl.job import Job
 from flowmr.dsl.pipeline import Pipeline
-from flowmr.io.addresses import shown
+from flowmr.io.storage.addresses import shown
 from flowmr.jobs.errors import UsageError
 
 T = TypeVar("T")

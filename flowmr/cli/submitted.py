@@ -12,7 +12,7 @@ from flowmr.cli.bundle import Bundle
 from flowmr.cli.loading import load
 from flowmr.cli.packing import with_data
 from flowmr.cli.tables import describe, table_of
-from flowmr.driver.config import current_settings
+from flowmr.driver.session import current_settings
 from flowmr.jobs import credentials, submission
 from flowmr.jobs.handle import get_job, list_jobs
 from flowmr.jobs.host import cluster_of

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from flowmr.io.addresses import shown
+from flowmr.io.storage.addresses import shown
 from flowmr.jobs.status import JobStatus, now
 
 

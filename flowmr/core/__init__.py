@@ -1,1 +1,1 @@
-"""What every layer shares: errors, chunks of records, and the pickling of functions and records."""
+"""What every layer shares: data, shipping of code, settings, errors and secrets."""

@@ -1,1 +1,1 @@
-"""What the calling process runs: settings, scheduling, retries and commit."""
+"""What the calling process runs: the session, scheduling, retries and commit."""

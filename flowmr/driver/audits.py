@@ -6,30 +6,33 @@ from collections.abc import Iterable
 from typing import Any
 
 from flowmr.core.errors import JobError
-from flowmr.driver.runs import StageRun
-from flowmr.driver.settings import Settings
-from flowmr.plan import ops
+from flowmr.core.settings.values import Settings
+from flowmr.plan import nodes
+from flowmr.planner.layouts import StageOutput
 
 log = logging.getLogger("flowmr")
 
 
-def audit(run: StageRun, settings: Settings) -> None:
+def audit(run: StageOutput, settings: Settings) -> None:
     # The first few records, which are all that `take` sees, say nothing of the share.
-    if not (isinstance(run.output, ops.Collect) and run.output.limit is not None):
+    if not run.output.stops_early:
         _audit_rejections(run, settings.max_rejected)
-    steps = {op: None for lane in run.lanes for op in (lane.head, *lane.steps)}
-    for join in steps:
-        if isinstance(join, ops.Join | ops.Probe):
-            _audit_join(join.label, _join_stages(run))
+    # A join's sides note their keys, and they may have come through a relay.
+    parents = run.layout.parents
+    stages = [run, *parents, *(each for parent in parents for each in parent.layout.parents)]
+    noted = {serial for stage in stages for report in stage.reports() for serial, _ in report.key_kinds}
+    for label in dict.fromkeys(each.label for branch in run.layout.branches for each in branch.operators):
+        if label.serial in noted:
+            _audit_join(label, stages)
 
 
-def warn_of_rejections(runs: Iterable[StageRun]) -> None:
+def warn_of_rejections(runs: Iterable[StageOutput]) -> None:
     for run in runs:
         for label, (_, summary) in _rejections(run).items():
             log.warning("%s %s", label, summary)
 
 
-def _audit_rejections(run: StageRun, most: float) -> None:
+def _audit_rejections(run: StageOutput, most: float) -> None:
     for label, (share, summary) in _rejections(run).items():
         if share > most:
             raise JobError(
@@ -39,11 +42,11 @@ def _audit_rejections(run: StageRun, most: float) -> None:
             )
 
 
-def _rejections(run: StageRun) -> dict[ops.Label, tuple[float, str]]:
+def _rejections(run: StageOutput) -> dict[nodes.Label, tuple[float, str]]:
     """For each step that set records aside: their share, and a sentence on them."""
-    attempted: Counter[ops.Label] = Counter()
-    rejected: Counter[ops.Label] = Counter()
-    first: dict[ops.Label, str] = {}
+    attempted: Counter[nodes.Label] = Counter()
+    rejected: Counter[nodes.Label] = Counter()
+    first: dict[nodes.Label, str] = {}
     for report in run.reports():
         attempted += report.attempted
         rejected += report.rejected
@@ -57,13 +60,7 @@ def _rejections(run: StageRun) -> dict[ops.Label, tuple[float, str]]:
     }
 
 
-def _join_stages(run: StageRun) -> list[StageRun]:
-    """The stage that joins, and those that sent it the sides, through a relay or not."""
-    relays = [parent for parent in run.parents if isinstance(parent.output, ops.Relay)]
-    return [run, *run.parents, *(relay.parents[0] for relay in relays)]
-
-
-def _audit_join(label: ops.Label, runs: Iterable[StageRun]) -> None:
+def _audit_join(label: nodes.Label, runs: Iterable[StageOutput]) -> None:
     sides: tuple[set[Any], set[Any]] = set(), set()
     for report in (report for run in runs for report in run.reports()):
         for side, kinds in enumerate(sides):

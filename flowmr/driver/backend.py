@@ -5,8 +5,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from flowmr.core.parcel import Parcel
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.core.shipping.broadcast import Broadcast
 
 BlockRef = Any
 """Whatever lets any worker, and the driver, fetch one block. Only its backend looks inside."""
@@ -17,17 +17,17 @@ class Task:
     """One attempt at one task.
 
     On a worker, with `code` activated, the backend runs
-    `flowmr.runtime.worker.execute(program, spec, fetch)`. That generator yields blocks for the backend to
+    `flowmr.runtime.task.run.execute(stage, spec, fetch)`. That generator yields blocks for the backend to
     hold, and returns the report. `fetch(i)` gives the bytes of `inputs[i]`, or raises `BlockLost`.
     """
 
     name: str
     """Unique to this attempt."""
-    group: str
-    """The stage that it belongs to. `release(group)` frees its blocks and its program."""
-    code: Parcel
+    stage_id: str
+    """`release` frees the blocks and the spec of a stage by this."""
+    code: Broadcast
     """The user's own modules."""
-    program: Parcel
+    stage: Broadcast
     """What all tasks of the stage share. It may hold credentials, so it is never written to a file."""
     spec: bytes = field(repr=False)
     inputs: Sequence[BlockRef] = field(repr=False)
@@ -64,8 +64,8 @@ class Backend(Protocol):
     def cancel(self, futures: Collection[Future[Outcome]]) -> None:
         """Stop these tasks, running or not, with their child processes."""
 
-    def release(self, groups: Collection[str]) -> None:
-        """Free the blocks and programs of these groups. A group may be submitted to again later."""
+    def release(self, stage_ids: Collection[str]) -> None:
+        """Free the blocks and specs of these stages. A stage may be submitted to again later."""
 
     def close(self) -> None:
         """Free everything, and stop a cluster that this backend started."""

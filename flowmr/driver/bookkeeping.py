@@ -8,7 +8,7 @@ from contextlib import suppress
 from flowmr.driver.backend import Outcome, Task
 
 
-class ParcelUsers:
+class BroadcastUsers:
     """Which groups use which parcels, since a parcel is freed with the last of its groups."""
 
     def __init__(self) -> None:
@@ -17,7 +17,7 @@ class ParcelUsers:
 
     def add(self, task: Task) -> None:
         with self._lock:
-            self._keys.setdefault(task.group, set()).update((task.code.key, task.program.key))
+            self._keys.setdefault(task.stage_id, set()).update((task.code.key, task.stage.key))
 
     def release(self, groups: Collection[str]) -> list[str]:
         """The keys of the parcels that no group uses any more."""

@@ -6,7 +6,8 @@ from typing import Any
 from flowmr.core.errors import JobError
 from flowmr.driver.runs import StageRun
 from flowmr.driver.scheduler import Scheduler
-from flowmr.runtime.blocks import frames_in, read_chunk
+from flowmr.runtime.exchange.blocks import frames_in
+from flowmr.runtime.exchange.frames import batch_in
 
 
 class ResultsChanged(JobError):
@@ -22,14 +23,14 @@ def results(
 ) -> Iterator[list[Any]]:
     generation: int | None = None
     for task in scheduler.in_order(run, reach):
-        assert task.done
-        for index in range(len(task.done.blocks(0))):
+        assert task.output
+        for index in range(len(task.output.blocks(0))):
             generation = run.generation if generation is None else generation
             block = scheduler.fetch(task, index)
             if block is None or generation != run.generation:
                 raise ResultsChanged
             for frame in frames_in(block):
-                yield read_chunk(frame).records
+                yield batch_in(frame).rows()
     if generation not in (None, run.generation):
         raise ResultsChanged
 

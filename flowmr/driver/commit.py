@@ -6,39 +6,40 @@ from contextlib import ExitStack, redirect_stdout
 from itertools import pairwise
 from typing import Any
 
-from flowmr.core import pickling
+from flowmr.core.data import pickling
+from flowmr.core.data.batch import Batch
 from flowmr.core.errors import JobError, PlanError, RecordError
-from flowmr.driver.actions import scan_sources, unrolled
+from flowmr.core.settings.values import Settings
+from flowmr.driver.actions import list_sources, prepared
 from flowmr.driver.audits import warn_of_rejections
 from flowmr.driver.collecting import ResultsChanged, results
-from flowmr.driver.config import current_settings
-from flowmr.driver.events import JobFinished, ResultReady, announce
 from flowmr.driver.execution import Execution
-from flowmr.driver.interception import intercepted
-from flowmr.driver.progress import showing_progress
 from flowmr.driver.rejects import first_rejected, write_rejected
-from flowmr.driver.result import Result, counters_of, stats_of
-from flowmr.driver.runs import StageRun, lineage
-from flowmr.driver.scans import Scan
-from flowmr.driver.settings import Settings
-from flowmr.driver.sizing import SMALL_JOB, WEIGHT_PER_BYTE
+from flowmr.driver.runs import StageRun
+from flowmr.driver.session import current_session, current_settings, intercepted
 from flowmr.driver.tracebacks import without_inner_frames
 from flowmr.io.sink import Attempt, Sink, Writing
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node, inputs_first, walk
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan, walk
+from flowmr.planner.layouts import lineage
+from flowmr.planner.sizing import OBJECT_BYTES_PER_BYTE, SMALL_JOB
+from flowmr.planner.splits import Listing
+from flowmr.report.events import JobFinished, ResultReady
+from flowmr.report.result import Result
+from flowmr.report.statistics import counters_of, stats_of
 from flowmr.runtime.failures import brief
 
 
 @without_inner_frames
-def write_all(roots: Sequence[Node]) -> list[Result]:
-    """`roots` are `Write` nodes."""
+def write_all(roots: Sequence[Plan]) -> list[Result]:
+    """`roots` are `Write` plans."""
     if (stand_in := intercepted(roots)) is not None:
         return [stand_in] * len(roots)
     settings = current_settings()
-    sinks = [root.op.sink for root in roots if isinstance(root.op, ops.Write)]
+    sinks = [root.node.sink for root in roots if isinstance(root.node, nodes.Write)]
     if len(sinks) > 1:
         _check_apart(sinks, settings)
-    with showing_progress(settings, any(getattr(sink, "uses_stdout", False) for sink in sinks)):
+    with current_session().action(settings, any(sink.uses_stdout for sink in sinks)):
         return _write(roots, sinks, settings)
 
 
@@ -57,17 +58,19 @@ def _check_apart(sinks: Sequence[Sink[Any]], settings: Settings) -> None:
             raise PlanError(f"{second} {how} {first}. Give each a place of its own, or write their union.")
 
 
-def _write(roots: Sequence[Node], sinks: Sequence[Sink[Any]], settings: Settings) -> list[Result]:
-    if any(isinstance(node.op, ops.Iterate) for node in walk(roots)):
+def _write(roots: Sequence[Plan], sinks: Sequence[Sink[Any]], settings: Settings) -> list[Result]:
+    many_parts = [bool(settings.partitions or settings.split_size) or _is_partitioned(root) for root in roots]
+    roots = current_session().needed(roots)
+    if any(isinstance(plan.node, nodes.Iterate) for plan in walk(roots)):
         # Refuse a bad target before the rounds, though only they tell what else the job reads.
         with ExitStack() as trial:
-            _begin(roots, sinks, settings, scan_sources(roots, settings), trial)
-        roots = unrolled(roots)
-    scans = scan_sources(roots, settings)
+            _begin(roots, sinks, many_parts, settings, list_sources(roots, settings), trial)
+        roots = prepared(roots)
+    listings = list_sources(roots, settings)
     with ExitStack() as uncommitted:
-        pending = _begin(roots, sinks, settings, scans, uncommitted)
-        with Execution(roots, settings, scans) as execution, ExitStack() as printing:
-            if any(getattr(sink, "uses_stdout", False) for sink in sinks):
+        pending = _begin(roots, sinks, many_parts, settings, listings, uncommitted)
+        with Execution(roots, settings, listings) as execution, ExitStack() as printing:
+            if any(sink.uses_stdout for sink in sinks):
                 printing.enter_context(redirect_stdout(sys.stderr))
             finished = _finish(execution, sinks)
         for sink, (receipts, _) in zip(sinks, finished, strict=True):
@@ -76,40 +79,41 @@ def _write(roots: Sequence[Node], sinks: Sequence[Sink[Any]], settings: Settings
             result.paths.extend(sink.commit(receipts) or ())
             pending.remove(sink)
     for _, result in finished:
-        announce(ResultReady(result))
+        current_session().announce(ResultReady(result))
     return [result for _, result in finished]
 
 
 def _begin(
-    roots: Sequence[Node],
+    roots: Sequence[Plan],
     sinks: Sequence[Sink[Any]],
+    many_parts: Sequence[bool],
     settings: Settings,
-    scans: dict[ops.Read, Scan],
+    listings: dict[nodes.Label, Listing],
     stack: ExitStack,
 ) -> list[Sink[Any]]:
     """The sinks that are still in the returned list when `stack` closes are aborted."""
-    caches = [node.op.slot.run for node in walk(roots) if isinstance(node.op, ops.Cache) and node.op.slot.run]
-    inputs = [path for scan in scans.values() for path in scan.paths]
+    caches = current_session().caches.used_by(roots)
+    inputs = [path for listing in listings.values() for path in listing.paths]
     inputs += [path for run in lineage(caches) for path in run.paths()]
-    size = sum(scan.size for scan in scans.values()) + sum(run.weight for run in caches) // WEIGHT_PER_BYTE
+    size = (
+        sum(listing.size for listing in listings.values())
+        + sum(run.size for run in caches) // OBJECT_BYTES_PER_BYTE
+    )
     pending: list[Sink[Any]] = []
 
     def abort_if_pending(sink: Sink[Any]) -> None:
         if sink in pending:
             sink.abort()
 
-    for root, sink in zip(roots, sinks, strict=True):
-        parts_asked_for = settings.partitions or settings.split_size or _is_partitioned(root)
+    for sink, parts_asked_for in zip(sinks, many_parts, strict=True):
         sink.begin(Writing(inputs, size < SMALL_JOB and not parts_asked_for, settings.storage_options))
         pending.append(sink)
         stack.callback(abort_if_pending, sink)
     return pending
 
 
-def _is_partitioned(root: Node) -> bool:
-    return any(
-        isinstance(node.op, ops.Repartition | ops.Route) for node in inputs_first([root], lambda n: n.inputs)
-    )
+def _is_partitioned(root: Plan) -> bool:
+    return any(isinstance(plan.node, nodes.Repartition) for plan in walk([root]))
 
 
 def _finish(execution: Execution, sinks: Sequence[Sink[Any]]) -> list[tuple[list[Any], Result]]:
@@ -131,13 +135,12 @@ def _finish(execution: Execution, sinks: Sequence[Sink[Any]]) -> list[tuple[list
         if all(run.is_done for run in runs) and generations == [run.generation for run in runs]:
             break
     warn_of_rejections(execution.counted_runs(runs))
-    for run in filter(None, kept):
-        assert isinstance(run.output, ops.Write)
-        run.output.sink.prepare(kept_receipts := _receipts(execution, run, run.output.sink))
-        run.output.sink.commit(kept_receipts)
+    for run, keeper in filter(None, kept):
+        keeper.prepare(kept_receipts := _receipts(execution, run, keeper))
+        keeper.commit(kept_receipts)
     counters = counters_of(lineage(runs))
     ran = execution.runs[: execution.runs.index(runs[-1]) + 1]
-    announce(JobFinished(ran, runs))
+    current_session().announce(JobFinished(ran, runs))
     stages = stats_of(ran, runs)
     return [
         (some, Result([], counters, first, stages)) for some, first in zip(receipts, rejected, strict=True)
@@ -145,10 +148,10 @@ def _finish(execution: Execution, sinks: Sequence[Sink[Any]]) -> list[tuple[list
 
 
 def _receipts(execution: Execution, run: StageRun, sink: Sink[Any]) -> list[Any]:
-    if isinstance(run.output, ops.Write):
+    if not sink.on_driver:
         return [pickling.loads(report.value) for report in run.reports()]
     try:
-        return [sink.write_chunks(results(execution.scheduler, run), Attempt(0, run.generation))]
+        return [sink.write_batches(map(Batch, results(execution.scheduler, run)), Attempt(0, run.generation))]
     except RecordError as error:
         message = f"{run.output.label} failed\n  record: {brief(error.record)}\n  {error}"
         raise JobError(message, step=run.output.label.text, record=error.record) from None

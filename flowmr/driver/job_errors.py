@@ -5,16 +5,18 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from flowmr.core import pickling
-from flowmr.core.chunks import Place
+from flowmr.core.data import pickling
+from flowmr.core.data.origins import Place
 from flowmr.core.errors import FlowError, JobError, RecordError
-from flowmr.driver.reach import lacking_on_worker, missing_on_worker
-from flowmr.driver.runs import TaskRun, lineage
-from flowmr.driver.seams import in_whole_file, line_bases
-from flowmr.io.addresses import shown
-from flowmr.plan import ops
-from flowmr.runtime.failures import is_own_message
-from flowmr.runtime.messages import Failure
+from flowmr.driver.connect import lacking_on_worker, missing_on_worker
+from flowmr.driver.runs import TaskRun
+from flowmr.driver.session import current_session
+from flowmr.driver.split_boundaries import in_whole_file, line_bases
+from flowmr.io.storage.addresses import shown
+from flowmr.plan import nodes
+from flowmr.planner.layouts import lineage
+from flowmr.report.events import StepFailure
+from flowmr.runtime.failures import Failure, is_own_message
 
 
 class RemoteError(Exception):
@@ -26,23 +28,23 @@ def error_from(task: TaskRun, failure: Failure) -> BaseException:
     cause = raised if isinstance(raised, BaseException) else RemoteError(failure.summary)
     if package := lacking_on_worker(cause):
         return missing_on_worker(package, task.describe())
-    if failure.op is None:
+    if failure.node is None:
         if is_own_message(cause):
             return cause
         error = JobError(_message(f"{task.describe()} failed on {_task_name(task)}", [], failure))
     else:
         place = in_whole_file(failure.place, line_bases(lineage([task.stage])))
-        error = _step_error(task, failure.op, place, failure, cause)
+        error = _step_error(task, failure.node, place, failure, cause)
     # flowmr's own complaint about a record is all in the message.
     error.__cause__ = cause.__cause__ if isinstance(cause, RecordError) else cause
     return error
 
 
 def given_up(task: TaskRun, reason: str) -> FlowError:
-    tries = f"{task.attempts} {'try' if task.attempts == 1 else 'tries'}"
+    tries = f"{len(task.attempts)} {'try' if len(task.attempts) == 1 else 'tries'}"
     return JobError(
         f"{task.describe()} failed on {_task_name(task)} after {tries}: {reason}",
-        file=(task.work.splits[0].name or None) if task.work.splits else None,
+        file=(task.input.splits[0].name or None) if task.input.splits else None,
     )
 
 
@@ -57,24 +59,25 @@ def describe_place(place: Place) -> str:
     return ", ".join(part for part in (place.file and shown(place.file), lines) if part)
 
 
-def _step_error(task: TaskRun, op: ops.Op, place: Place, failure: Failure, cause: BaseException) -> JobError:
+def _step_error(
+    task: TaskRun, node: nodes.Node, place: Place, failure: Failure, cause: BaseException
+) -> JobError:
     where = f"key {failure.key_text}" if place.keyed else describe_place(place)
-    if place.keyed and _key_may_differ(task, op, failure):
+    if place.keyed and _key_may_differ(task, node, failure):
         where = f"a record that earlier steps made from {where}"
     details = [] if failure.record_text is None else [f"record: {failure.record_text}"]
-    message = _message(f"{op.label} failed" + (where and f" on {where}"), details, failure, op.label.site)
-    hints = []
+    message = _message(f"{node.label} failed" + (where and f" on {where}"), details, failure, node.label.site)
+    hints: list[str] = []
     if not isinstance(cause, RecordError):
-        from flowmr.driver.replayable import replay_hint
-
-        hints.append(replay_hint(task, failure, message))
-        if isinstance(op, ops.Map | ops.FlatMap | ops.Filter) and isinstance(cause, Exception):
-            hints.append(f'To set such records aside: {op.label.text.removesuffix(")")}, on_error="skip")')
+        attempt, settings = len(task.attempts) - 1, task.stage.settings
+        current_session().announce(StepFailure(failure, message, task.index, attempt, settings, hints))
+        if node.can_skip and isinstance(cause, Exception):
+            hints.append(f'To set such records aside: {node.label.text.removesuffix(")")}, on_error="skip")')
     if advice := "  ".join(filter(None, hints)):
         message += f"\n{advice}"
     return JobError(
         message,
-        step=op.label.text,
+        step=node.label.text,
         file=place.file,
         line=place.line,
         last_line=place.last_line,
@@ -83,14 +86,12 @@ def _step_error(task: TaskRun, op: ops.Op, place: Place, failure: Failure, cause
     )
 
 
-def _key_may_differ(task: TaskRun, failed: ops.Op, failure: Failure) -> bool:
+def _key_may_differ(task: TaskRun, failed: nodes.Node, failure: Failure) -> bool:
     """Whether the record has passed a step that can change its key, and no longer shows that key."""
-    steps = task.stage.lanes[task.work.lane].steps
+    steps = task.branch.steps
     before = takewhile(lambda step: step.label != failed.label, steps)
-    keep_keys = ops.Filter | ops.MapValues | ops.SortValues | ops.Sample | ops.Probe
-    return not (failure.record_text or "").startswith(f"({failure.key_text}, ") and any(
-        not isinstance(step, keep_keys) for step in before
-    )
+    shows_key = (failure.record_text or "").startswith(f"({failure.key_text}, ")
+    return not shows_key and not all(step.node.keeps_keys for step in before)
 
 
 def _message(headline: str, details: list[str], failure: Failure, site: str = "") -> str:
@@ -110,9 +111,9 @@ def _with_source(frame: str) -> str:
 
 
 def _task_name(task: TaskRun) -> str:
-    names = [shown(split.name) for split in task.work.splits if split.name]
+    names = [shown(split.name) for split in task.input.splits if split.name]
     if not names:
-        return f"{'split' if task.work.splits else 'partition'} {task.index}"
+        return f"{'split' if task.input.splits else 'partition'} {task.index}"
     return f"split {task.index} ({names[0]}{f' and {len(names) - 1:,} more' if len(names) > 1 else ''})"
 
 

@@ -10,27 +10,29 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 from zlib import crc32
 
-from flowmr.core import pickling
+from flowmr.core.data import pickling
 from flowmr.core.errors import BlockLost, TransientError, WorkerLost
+from flowmr.driver.attempts import Tracker
 from flowmr.driver.backend import Backend, BlockRef, Outcome, Task
-from flowmr.driver.events import Tracker
 from flowmr.driver.job_errors import error_from, given_up
-from flowmr.driver.runs import Done, StageRun, TaskRun, lineage
-from flowmr.driver.seams import continues_a_file, mend_seams
-from flowmr.runtime.messages import Input, Report, Spec
+from flowmr.driver.runs import StageRun, TaskRun, producers
+from flowmr.driver.split_boundaries import continues_a_file, correct_boundaries
+from flowmr.planner.layouts import TaskOutput, lineage
+from flowmr.runtime.task.report import TaskReport
+from flowmr.runtime.task.specs import InputBlock, TaskSpec
 
 log = logging.getLogger("flowmr")
 
 _TICK = 0.2
 _GRACE = 2.0
 """How long a failure waits for the tasks before it, so that a job names its first bad record every time."""
-_BYSTANDER = 0.25
-"""The setback of a task whose blocks went down with their holder, which was hardly its fault."""
+_SHARE_OF_LOSS = 0.25
+"""How much it counts against `retries` when a task's blocks are lost with their worker."""
 
 
-class _Attempt(NamedTuple):
+class _Submitted(NamedTuple):
     task: TaskRun
-    sources: list[tuple[TaskRun, Done]]
+    sources: list[tuple[TaskRun, TaskOutput]]
     """The producer of each of its input blocks."""
 
 
@@ -39,7 +41,7 @@ class Scheduler:
         self._backend = backend
         self._retries = retries
         self._wanted: deque[TaskRun] = deque()
-        self._attempts: dict[Future[Outcome], _Attempt] = {}
+        self._attempts: dict[Future[Outcome], _Submitted] = {}
         self._running: set[TaskRun] = set()
         self._finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
         self._unconfirmed: set[TaskRun] = set()
@@ -65,7 +67,7 @@ class Scheduler:
             if generation != run.generation:
                 accepted, queued, generation = 0, 0, run.generation
             limit = reach(accepted) if reach else len(run.tasks)
-            fresh = [task for task in run.tasks[queued:limit] if not task.done]
+            fresh = [task for task in run.tasks[queued:limit] if not task.output]
             self._wanted += fresh
             self._unconfirmed.update(fresh)
             queued = max(queued, limit)
@@ -83,37 +85,38 @@ class Scheduler:
         """One of a task's blocks of results, or `None` if recomputing it changed the stage's output."""
         generation = task.stage.generation
         while generation == task.stage.generation:
-            if not task.done or task.done.held_by is not self._backend:
+            if not task.output or task.output.backend is not self._backend:
                 self._wanted.appendleft(task)
                 self._advance()
                 continue
-            ref, checksum = task.done.blocks(0)[index]
+            _, checksum, place = task.output.blocks(0)[index]
             try:
-                if crc32(block := self._backend.fetch(ref)) == checksum:
+                block: bytes = self._backend.fetch(place)
+                if crc32(block) == checksum:
                     return block
                 raise BlockLost("a block is damaged: its checksum is wrong")
             except BlockLost as error:
-                self._lose(task, task.done, str(error), error.holder_gone)
+                self._lose(task, task.output, str(error), error.holder_gone)
         return None
 
     def close(self) -> None:
         """Stop what still runs, and free all blocks but those of caches."""
         self._backend.cancel(list(self._attempts))
         for run in self._used:
-            run.rest()
+            run.drop_broadcast()
         finished = [run for run in self._used if not run.cached]
-        self._backend.release([run.group for run in finished])
+        self._backend.release([run.id for run in finished])
         for task in (task for run in finished for task in run.tasks):
-            if task.done:
-                task.done.lose()
+            if task.output:
+                task.output.lose()
 
     def _confirm(self, task: TaskRun) -> bool:
         """A task's result, or its failure, counts only if it began reading in the right place."""
-        if not task.done:
+        if not task.output:
             return False
-        if mend_seams(task):
-            task.done = None
-            self._excuse([task])
+        if correct_boundaries(task):
+            task.output = None
+            self._retry_parked([task])
             self._wanted.appendleft(task)
             return False
         if task.report.failure:
@@ -121,7 +124,7 @@ class Scheduler:
         self._unconfirmed.discard(task)
         return True
 
-    def _excuse(self, tasks: Iterable[TaskRun]) -> None:
+    def _retry_parked(self, tasks: Iterable[TaskRun]) -> None:
         for task in tasks:
             self._failed.pop(task, None)
         self._wanted += self._parked
@@ -139,7 +142,7 @@ class Scheduler:
         # A task in waiting for each slot keeps workers busy while the driver hears of the last one.
         while self._wanted and len(self._running) < 2 * self._backend.slots() and self._finished.empty():
             task = self._wanted[0]
-            if task in self._running or (task.done and task.done.held_by is self._backend):
+            if task in self._running or (task.output and task.output.backend is self._backend):
                 self._wanted.popleft()
             elif any(task.stage is failed.stage and task.index > failed.index for failed in self._failed):
                 self._parked.append(self._wanted.popleft())
@@ -153,83 +156,83 @@ class Scheduler:
                 return
 
     def _submit(self, task: TaskRun) -> None:
-        stage, work = task.stage, task.work
-        refs: list[BlockRef] = []
-        sources, ports = [], []
-        for producers, channel in work.ports:
-            port = []
-            for producer in producers:
-                assert producer.done
-                for ref, checksum in producer.done.blocks(channel):
-                    port.append(Input(len(refs), checksum))
-                    refs.append(ref)
-                    sources.append((producer, producer.done))
-            ports.append(port)
-        spec = Spec(
-            task.index, task.attempts, work.lane, work.splits, task.first_split, work.first_record, ports
+        stage, share = task.stage, task.input
+        places: list[BlockRef] = []
+        sources = []
+        inputs: list[list[InputBlock]] = []
+        for blocks in share.blocks:
+            inputs.append([])
+            for producer in producers(blocks):
+                assert producer.output
+                for _, checksum, place in producer.output.blocks(blocks.partition):
+                    inputs[-1].append(InputBlock(len(places), checksum))
+                    places.append(place)
+                    sources.append((producer, producer.output))
+        attempt = len(task.attempts)
+        spec = TaskSpec(
+            task.index, attempt, share.branch, share.splits, task.first_split, share.first_record, inputs
         )
-        name = f"{stage.group}-{task.index}-{task.attempts}"
-        task.attempts += 1
         self._used[stage] = None
         self.tracker.launched(task)
+        name = f"{stage.id}-{task.index}-{attempt}"
         future = self._backend.submit(
-            Task(name, stage.group, stage.code, stage.program, pickling.dumps(spec), refs)
+            Task(name, stage.id, stage.code, stage.broadcast, pickling.dumps(spec), places)
         )
-        self._attempts[future] = _Attempt(task, sources)
+        self._attempts[future] = _Submitted(task, sources)
         self._running.add(task)
         future.add_done_callback(self._finished.put)
 
-    def _receive(self, attempt: _Attempt, future: Future[Outcome]) -> None:
+    def _receive(self, attempt: _Submitted, future: Future[Outcome]) -> None:
         task = attempt.task
         try:
             outcome = future.result()
         except (WorkerLost, TransientError) as error:
-            self._set_back(task, str(error))
+            self._count_failure(task, str(error))
             self._wanted.appendleft(task)
             return
-        report: Report = pickling.loads(outcome.report)
+        report: TaskReport = pickling.loads(outcome.report)
         self.tracker.heard(task, report)
         failure = report.failure
         if failure and failure.kind == "block":
             self._lose(*attempt.sources[failure.lost_input], failure.summary, failure.holder_gone)
             self._wanted.appendleft(task)
         elif failure and failure.kind == "transient":
-            self._set_back(task, failure.summary)
-            time.sleep(min(0.05 * 2**task.setbacks, 5))
+            self._count_failure(task, failure.summary)
+            time.sleep(min(0.05 * 2**task.failures, 5))
             self._wanted.appendleft(task)
         else:
-            self._accept(task, Done(report, outcome, self._backend))
+            self._accept(task, TaskOutput(report, outcome.blocks, self._backend, outcome.holder))
 
-    def _accept(self, task: TaskRun, done: Done) -> None:
-        earlier, task.done = task.done, done
+    def _accept(self, task: TaskRun, output: TaskOutput) -> None:
+        earlier, task.output = task.output, output
         self.tracker.accepted(task)
-        if done.report.failure and task in self._unconfirmed:
+        if output.report.failure and task in self._unconfirmed:
             self._failed[task] = time.monotonic()
-        elif done.report.failure:
-            error = error_from(task, done.report.failure)
-            task.done = earlier
+        elif output.report.failure:
+            error = error_from(task, output.report.failure)
+            task.output = earlier
             raise error
-        elif earlier and earlier.digest != done.digest:
+        elif earlier and earlier.digest != output.digest:
             task.stage.generation += 1
-            self._set_back(
-                task, "its output was lost, and came out differently when computed again", _BYSTANDER
+            self._count_failure(
+                task, "its output was lost, and came out differently when computed again", _SHARE_OF_LOSS
             )
             self._start_over_stale()
 
-    def _lose(self, task: TaskRun, done: Done, reason: str, holder_gone: bool) -> None:
-        if task.done is not done or done.held_by is None:  # another reader has said so already
+    def _lose(self, task: TaskRun, output: TaskOutput, reason: str, holder_gone: bool) -> None:
+        if task.output is not output or output.backend is None:  # another reader has said so already
             return
-        neighbours = [each.done for run in lineage(self._used) for each in run.tasks] if holder_gone else []
-        for lost in [done, *(each for each in neighbours if each and each.holder == done.holder)]:
+        neighbours = [each.output for run in lineage(self._used) for each in run.tasks] if holder_gone else []
+        for lost in [output, *(each for each in neighbours if each and each.holder == output.holder)]:
             lost.lose()
-        self._set_back(task, reason, _BYSTANDER if holder_gone else 1)
+        self._count_failure(task, reason, _SHARE_OF_LOSS if holder_gone else 1)
 
-    def _set_back(self, task: TaskRun, reason: str, share: float = 1) -> None:
-        task.setbacks += share
-        if task.setbacks > self._retries:
+    def _count_failure(self, task: TaskRun, reason: str, share: float = 1) -> None:
+        task.failures += share
+        if task.failures > self._retries:
             raise given_up(task, reason)
         log.info("Running task %d of %s again: %s", task.index, task.describe(), reason)
-        self.tracker.set_back(task, reason)
+        self.tracker.failed(task, reason)
 
     def _start_over_stale(self) -> None:
         """Whatever read output that has since been replaced must run again, or two attempts would mix."""
@@ -237,7 +240,7 @@ class Scheduler:
             if run.is_stale:
                 run.start_over()
                 self.tracker.started_over(run)
-                self._excuse(run.tasks)
+                self._retry_parked(run.tasks)
                 void = [future for future, attempt in self._attempts.items() if attempt.task.stage is run]
                 self._running -= {self._attempts.pop(future).task for future in void}
                 self._backend.cancel(void)

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, Any, overload
 from flowmr.agg import Aggregator
 from flowmr.agg import top as top_aggregator
 from flowmr.agg.resolve import aggregator_for
-from flowmr.core.capture import Function
 from flowmr.core.errors import PlanError
+from flowmr.core.shipping.function import Function
 from flowmr.driver import actions
-from flowmr.driver.result import Result
 from flowmr.dsl.base import Chain, T_co, U, at_least, label
 from flowmr.dsl.job import Job
-from flowmr.io.formats import open_sink
+from flowmr.io.commit.targets import open_sink
+from flowmr.io.formats import tables
 from flowmr.io.sink import Sink
-from flowmr.plan import ops
-from flowmr.plan.explain import explain
-from flowmr.runtime import tables
+from flowmr.plan import nodes
+from flowmr.report.result import Result
 
 if TYPE_CHECKING:
     import pandas
@@ -49,11 +48,11 @@ class Actions(Chain[T_co]):
             target = open_sink(target, format, overwrite, **options)
         elif format or overwrite or options:
             raise PlanError(f"{type(target).__name__} is a Sink, so it takes no format or options here")
-        return Job(self.node.then(ops.Write(ops.Label(target.describe(), label("write").site), target)))
+        return Job(self.plan.then(nodes.Write(nodes.Label(target.describe(), label("write").site), target)))
 
     def collect(self) -> list[T_co]:
         """All the records, in this process."""
-        return actions.collect(self.node, label("collect"))
+        return actions.collect(self.plan, label("collect"))
 
     def take(self, n: int) -> list[T_co]:
         """The first `n` records. It reads no more than it needs.
@@ -61,15 +60,15 @@ class Actions(Chain[T_co]):
         >>> Pipeline.from_items(["1", "2", "oops"]).map(int).take(2)
         [1, 2]
         """
-        return actions.collect(self.node, label("take", n), at_least(0, "n", n))
+        return actions.collect(self.plan, label("take", n), at_least(0, "n", n))
 
     def __iter__(self) -> Iterator[T_co]:
         """The records, as they are needed, in bounded memory."""
-        return (record for some in actions.stream(self.node, label("iter")) for record in some)
+        return (record for some in actions.stream(self.plan, label("iter")) for record in some)
 
     def count(self) -> int:
         """The number of records."""
-        return actions.count(self.node, label("count"))
+        return actions.count(self.plan, label("count"))
 
     def top(self, n: int, key: Callable[[T_co], Any] | None = None) -> list[T_co]:
         """The `n` greatest records, greatest first.
@@ -91,9 +90,9 @@ class Actions(Chain[T_co]):
         """
         resolved = aggregator_for(aggregator)
         step = label("aggregate", resolved)
-        one_key = self.node.then(ops.KeyBy(ops.Label("one key", step.site), Function(_no_key)))
+        one_key = self.plan.then(nodes.KeyBy(nodes.Label("one key", step.site), Function(_no_key)))
         pairs = actions.collect(
-            one_key.then(ops.Combine(step, Function(resolved), whole=True)), label("collect")
+            one_key.then(nodes.Combine(step, Function(resolved), whole=True)), label("collect")
         )
         return pairs[0][1] if pairs else resolved.of([])
 
@@ -103,7 +102,7 @@ class Actions(Chain[T_co]):
         >>> Pipeline.from_items([("a", 1)]).to_arrow().to_pydict()
         {'key': ['a'], 'value': [1]}
         """
-        return tables.to_arrow(actions.stream(self.node, label("to_arrow")))
+        return tables.to_arrow(actions.stream(self.plan, label("to_arrow")))
 
     def to_pandas(self) -> "pandas.DataFrame":
         """`to_arrow` as a data frame, with nullable dtypes."""
@@ -116,14 +115,14 @@ class Actions(Chain[T_co]):
         """
         from flowmr.debug.check.checker import check
 
-        return check([self.node.then(ops.Count(label("check")))], at_least(1, "sample", sample))
+        return check([self.plan.then(nodes.Count(label("check")))], at_least(1, "sample", sample))
 
     def explain(self) -> str:
         """The plan and its stages. Nothing runs."""
-        return explain([self.node.then(ops.Collect(ops.Label("results")))])
+        return Job(self.plan.then(nodes.Collect(nodes.Label("results")))).explain()
 
     def _repr_svg_(self) -> str:
-        return Job(self.node.then(ops.Collect(ops.Label("results"))))._repr_svg_()
+        return Job(self.plan.then(nodes.Collect(nodes.Label("results"))))._repr_svg_()
 
 
 def _no_key(record: object) -> None:

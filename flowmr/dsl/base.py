@@ -1,4 +1,4 @@
-"""What every part of the DSL shares: the node that a pipeline stands for, and the checks on a new step."""
+"""What every part of the DSL shares: the plan that a pipeline stands for, and the checks on a new step."""
 
 import inspect
 import os
@@ -6,12 +6,14 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from flowmr.core.capture import Function
 from flowmr.core.errors import PlanError
 from flowmr.core.own_code import PACKAGE_FOLDER
-from flowmr.dsl.record_classes import capture_record_classes
-from flowmr.plan.nodes import Node
-from flowmr.plan.ops import Label, Op
+from flowmr.core.shipping.function import Function
+from flowmr.debug.replay import keep_failing_call
+from flowmr.driver.session import current_session
+from flowmr.plan.graph import Plan
+from flowmr.plan.nodes import Label, Logical
+from flowmr.plan.record_classes import capture_record_classes
 
 if TYPE_CHECKING:
     from flowmr.dsl.pipeline import Pipeline
@@ -24,27 +26,29 @@ V = TypeVar("V")
 W = TypeVar("W")
 OnError = Literal["fail", "skip"]
 
+current_session().listen(keep_failing_call)
+
 
 class Chain(Generic[T_co]):
-    def __init__(self, node: Node) -> None:
-        if not isinstance(node, Node):
+    def __init__(self, plan: Plan) -> None:
+        if not isinstance(plan, Plan):
             raise PlanError(
                 "A pipeline starts from a source: Pipeline.read(path) or Pipeline.from_items(items)"
             )
-        self.node = node
-        capture_record_classes(node)
+        self.plan = plan
+        capture_record_classes(plan)
 
-    def _then(self, op: Op, *others: "Chain[Any]") -> "Pipeline[Any]":
+    def _then(self, node: Logical, *others: "Chain[Any]") -> "Pipeline[Any]":
         for other in others:
             if not isinstance(other, Chain):
-                raise PlanError(f"{op.label} needs another Pipeline, not a {type(other).__name__}")
-        return pipeline_of(Node(op, (self.node, *(other.node for other in others))))
+                raise PlanError(f"{node.label} needs another Pipeline, not a {type(other).__name__}")
+        return pipeline_of(Plan(node, (self.plan, *(other.plan for other in others))))
 
 
-def pipeline_of(node: Node) -> "Pipeline[Any]":
+def pipeline_of(plan: Plan) -> "Pipeline[Any]":
     from flowmr.dsl.pipeline import Pipeline
 
-    return Pipeline(node)
+    return Pipeline(plan)
 
 
 def label(step: str, *arguments: object) -> Label:

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from flowmr.core.errors import PlanError
 from flowmr.core.secrets import redact
-from flowmr.driver.config import current_settings
+from flowmr.driver.session import current_settings
 from flowmr.dsl.base import label
-from flowmr.plan.ops import Transform
-from flowmr.runtime.cargo import Shipped, load_cargo
-from flowmr.runtime.child import Command
-from flowmr.runtime.piping import Pipe
+from flowmr.plan.nodes import Transform
+from flowmr.runtime.operators.pipe import Pipe
+from flowmr.runtime.process.command import Command
+from flowmr.runtime.process.side_files import Shipped, load_cargo
 
 _LONGEST_NAME = 40
 _OPERATORS = frozenset("|&;<>")

@@ -1,7 +1,7 @@
 """What a function can ask of flowmr while it runs."""
 
-from flowmr.driver.config import current_settings
-from flowmr.runtime.task import Context, current_task
+from flowmr.driver.session import current_settings
+from flowmr.runtime.task.state import Context, current_task
 
 
 def count(name: str, n: int = 1) -> None:

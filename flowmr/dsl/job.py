@@ -4,46 +4,47 @@ from typing import TYPE_CHECKING
 
 from flowmr.core.errors import PlanError
 from flowmr.driver.commit import write_all
-from flowmr.driver.result import Result
+from flowmr.driver.session import current_session
 from flowmr.dsl.base import at_least
 from flowmr.jobs.handle import JobHandle
-from flowmr.plan.explain import explain
-from flowmr.plan.nodes import Node
+from flowmr.plan.graph import Plan
+from flowmr.planner.explain import explain
+from flowmr.report.result import Result
 
 if TYPE_CHECKING:
     from flowmr.debug.check.checker import Summary
 
 
 class Job:
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
     def run(self) -> Result:
-        return write_all([self.node])[0]
+        return write_all([self.plan])[0]
 
     def check(self, sample: int = 1000) -> "Summary":
         """As `Pipeline.check`, and the target's format must take the records. The target is not touched."""
         from flowmr.debug.check.checker import check
 
-        return check([self.node], at_least(1, "sample", sample))
+        return check([self.plan], at_least(1, "sample", sample))
 
     def submit(self) -> JobHandle:
         """Start it and return at once. It goes on after this program ends: on the cluster, if one is set."""
         from flowmr.jobs.plans import submit_plan
 
-        return submit_plan([self.node])
+        return submit_plan([self.plan])
 
     def explain(self) -> str:
         """The plan and its stages. Nothing runs."""
-        return explain([self.node])
+        return explain(current_session().needed([self.plan]))
 
     def _repr_svg_(self) -> str:
         from flowmr.report.drawing import draw_plan
 
-        return draw_plan([self.node])
+        return draw_plan(current_session().needed([self.plan]))
 
     def __repr__(self) -> str:
-        return f"<Job {self.node.op.label}>"
+        return f"<Job {self.plan.node.label}>"
 
 
 def run(*jobs: Job) -> list[Result]:
@@ -51,4 +52,4 @@ def run(*jobs: Job) -> list[Result]:
     for job in jobs:
         if not isinstance(job, Job):
             raise PlanError(f"run needs jobs, made by pipeline.sink(target), not a {type(job).__name__}")
-    return write_all([job.node for job in jobs]) if jobs else []
+    return write_all([job.plan for job in jobs]) if jobs else []

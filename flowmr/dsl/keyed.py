@@ -5,24 +5,13 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 from flowmr.agg import Aggregator
 from flowmr.agg.resolve import aggregator_for
-from flowmr.core.capture import Function
+from flowmr.core.shipping.function import Function
 from flowmr.dsl.base import Chain, K, T_co, U, V, W, capture, label, one_of
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan
 
 if TYPE_CHECKING:
     from flowmr.dsl.pipeline import Grouped, Pipeline
-
-_KEEP_VALUES = (
-    ops.Filter,
-    ops.Sample,
-    ops.Cache,
-    ops.Union,
-    ops.Repartition,
-    ops.Sort,
-    ops.Group,
-    ops.SortValues,
-)
 
 
 class KeyedSteps(Chain[T_co]):
@@ -39,15 +28,15 @@ class KeyedSteps(Chain[T_co]):
         [('a', 1)]
         """
         function = capture("map_values", f)
-        return self._then(ops.MapValues(label("map_values", function), function))
+        return self._then(nodes.MapValues(label("map_values", function), function))
 
     def keys(self: "KeyedSteps[tuple[K, Any]]") -> "Pipeline[K]":
         """The key of each pair. No exchange."""
-        return self._then(ops.Pick(label("keys"), "key"))
+        return self._then(nodes.Pick(label("keys"), "key"))
 
     def values(self: "KeyedSteps[tuple[Any, V]]") -> "Pipeline[V]":
         """The value of each pair. No exchange."""
-        return self._then(ops.Pick(label("values"), "value"))
+        return self._then(nodes.Pick(label("values"), "value"))
 
     @overload
     def combine(
@@ -71,8 +60,8 @@ class KeyedSteps(Chain[T_co]):
         >>> Pipeline.from_items([("a", 1), ("b", 5), ("a", 2)]).combine((sum, max)).collect()
         [('a', (3, 2)), ('b', (5, 5))]
         """
-        resolved = aggregator_for(aggregator, value_columns(self.node))
-        return self._then(ops.Combine(label("combine", resolved), Function(resolved)))
+        resolved = aggregator_for(aggregator, value_columns(self.plan))
+        return self._then(nodes.Combine(label("combine", resolved), Function(resolved)))
 
     def group_by_key(
         self: "KeyedSteps[tuple[K, V]]", sort_by: Callable[[V], Any] | None = None, *, reverse: bool = False
@@ -85,10 +74,10 @@ class KeyedSteps(Chain[T_co]):
         from flowmr.dsl.pipeline import Grouped
 
         if sort_by is None and not reverse:
-            return Grouped(self.node.then(ops.Group(label("group_by_key"))))
+            return Grouped(self.plan.then(nodes.Group(label("group_by_key"))))
         key = capture("sort_by", sort_by or _itself, may_yield=False)
-        groups = self.node.then(ops.Group(label("group_by_key", f"sort_by={key}")))
-        return Grouped(groups.then(ops.SortValues(label("sort values by", key), key, reverse)))
+        groups = self.plan.then(nodes.Group(label("group_by_key", f"sort_by={key}")))
+        return Grouped(groups.then(nodes.SortValues(label("sort values by", key), key, reverse)))
 
     def count_by_key(self: "KeyedSteps[tuple[K, Any]]") -> "Pipeline[tuple[K, int]]":
         """Each key with the number of its pairs. It costs what `combine` does.
@@ -96,7 +85,7 @@ class KeyedSteps(Chain[T_co]):
         >>> Pipeline.from_items([("a", None), ("a", 7)]).count_by_key().collect()
         [('a', 2)]
         """
-        return self._then(ops.Combine(label("count_by_key"), Function(aggregator_for(len))))
+        return self._then(nodes.Combine(label("count_by_key"), Function(aggregator_for(len))))
 
     def count_by_value(self) -> "Pipeline[tuple[T_co, int]]":
         """Each distinct record with the number of times that it occurs. It is the cheapest exchange.
@@ -104,7 +93,7 @@ class KeyedSteps(Chain[T_co]):
         >>> Pipeline.from_items("aba").count_by_value().collect()
         [('a', 2), ('b', 1)]
         """
-        return self._then(ops.CountValues(label("count_by_value")))
+        return self._then(nodes.CountValues(label("count_by_value")))
 
     def distinct(self) -> "Pipeline[T_co]":
         """The first of each set of equal records, which must be usable as keys.
@@ -112,7 +101,7 @@ class KeyedSteps(Chain[T_co]):
         >>> Pipeline.from_items([1, 2, 1.0]).distinct().collect()
         [1, 2]
         """
-        return self._then(ops.CountValues(label("distinct"))).keys()
+        return self._then(nodes.CountValues(label("distinct"))).keys()
 
     @overload
     def join(
@@ -134,7 +123,7 @@ class KeyedSteps(Chain[T_co]):
     def join(
         self: "KeyedSteps[tuple[K, V]]", other: "Pipeline[tuple[K, Any]]", how: Literal["semi", "anti"]
     ) -> "Pipeline[tuple[K, V]]": ...
-    def join(self, other: "Pipeline[Any]", how: ops.JoinKind = "inner") -> "Pipeline[Any]":
+    def join(self, other: "Pipeline[Any]", how: nodes.JoinKind = "inner") -> "Pipeline[Any]":
         """`(key, (left, right))` for each match; `semi` and `anti` give the left pairs with or without one.
 
         A side that turns out small is sent to every worker, and the other stays where it is. Otherwise, and
@@ -144,7 +133,7 @@ class KeyedSteps(Chain[T_co]):
         >>> orders.join(Pipeline.from_items([("ann", "Oslo")]), how="left").collect()
         [('ann', ('tea', 'Oslo')), ('bo', ('rye', None))]
         """
-        return self._then(ops.Join(label("join", how), one_of("how", how, get_args(ops.JoinKind))), other)
+        return self._then(nodes.Join(label("join", how), one_of("how", how, get_args(nodes.JoinKind))), other)
 
     def cogroup(
         self: "KeyedSteps[tuple[K, V]]", other: "Pipeline[tuple[K, W]]"
@@ -154,7 +143,7 @@ class KeyedSteps(Chain[T_co]):
         >>> Pipeline.from_items([("a", 1)]).cogroup(Pipeline.from_items([("a", 2), ("b", 3)])).collect()
         [('a', ([1], [2])), ('b', ([], [3]))]
         """
-        return self._then(ops.CoGroup(label("cogroup")), other)
+        return self._then(nodes.CoGroup(label("cogroup")), other)
 
     def sort_by(self, f: Callable[[T_co], Any], *, reverse: bool = False) -> "Pipeline[T_co]":
         """The records in stable order across all parts, with `None` and NaN last.
@@ -166,7 +155,7 @@ class KeyedSteps(Chain[T_co]):
         ['fig', 'pear', 'plum']
         """
         key = capture("sort_by", f, may_yield=False)
-        return self._then(ops.Sort(label("sort_by", key), key, bool(reverse)))
+        return self._then(nodes.Sort(label("sort_by", key), key, bool(reverse)))
 
     def sort_by_key(self: "KeyedSteps[tuple[K, V]]", *, reverse: bool = False) -> "Pipeline[tuple[K, V]]":
         """`sort_by` the key of each pair.
@@ -174,14 +163,14 @@ class KeyedSteps(Chain[T_co]):
         >>> Pipeline.from_items([(None, "x"), (1, "y"), (2, "z")]).sort_by_key(reverse=True).collect()
         [(2, 'z'), (1, 'y'), (None, 'x')]
         """
-        return self._then(ops.Sort(label("sort_by_key"), None, bool(reverse)))
+        return self._then(nodes.Sort(label("sort_by_key"), None, bool(reverse)))
 
 
-def value_columns(node: Node) -> tuple[str, ...]:
+def value_columns(plan: Plan) -> tuple[str, ...]:
     """The columns that `key_by` made each value of, if only steps that leave values alone came since."""
-    if isinstance(node.op, ops.KeyBy):
-        return node.op.value if isinstance(node.op.value, tuple) else ()
-    found = set(map(value_columns, node.inputs)) if isinstance(node.op, _KEEP_VALUES) else set()
+    if isinstance(plan.node, nodes.KeyBy):
+        return plan.node.value if isinstance(plan.node.value, tuple) else ()
+    found = set(map(value_columns, plan.inputs)) if plan.node.keeps_values else set()
     return found.pop() if len(found) == 1 else ()
 
 

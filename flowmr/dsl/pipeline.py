@@ -6,15 +6,15 @@ from typing import Any, Generic, overload
 
 from flowmr.agg import Aggregator
 from flowmr.agg.resolve import known_aggregator, reduces_values_alone
-from flowmr.core.capture import Function, name_of
 from flowmr.core.errors import PlanError
+from flowmr.core.shipping.function import Function, name_of
 from flowmr.dsl.actions import Actions
 from flowmr.dsl.base import K, T_co, U, V, at_least, capture, label
-from flowmr.dsl.iteration import unroll
 from flowmr.dsl.keyed import KeyedSteps, value_columns
 from flowmr.dsl.records import RecordSteps
 from flowmr.dsl.sources import Sources
-from flowmr.plan import ops
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan
 
 
 class Pipeline(Sources, RecordSteps[T_co], KeyedSteps[T_co], Actions[T_co]):
@@ -47,12 +47,11 @@ class Pipeline(Sources, RecordSteps[T_co], KeyedSteps[T_co], Actions[T_co]):
                 "iterate needs a function from a pipeline to the next, and until a function of two"
             )
         name = label("iterate", name_of(step), max_rounds)
-        return self._then(
-            ops.Iterate(name, partial(unroll, name, step, at_least(0, "max_rounds", max_rounds), until))
-        )
+        rounds = partial(_next_round, name, step), until and partial(_is_last_round, until)
+        return self._then(nodes.Iterate(name, *rounds, at_least(0, "max_rounds", max_rounds)))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} ending in {self.node.op.label}>"
+        return f"<{type(self).__name__} ending in {self.plan.node.label}>"
 
 
 class Grouped(Pipeline[tuple[K, list[V]]], Generic[K, V]):
@@ -81,12 +80,22 @@ class Grouped(Pipeline[tuple[K, list[V]]], Generic[K, V]):
         >>> groups.reduce(lambda key, values: key * len(values)).collect(), groups.reduce(sum).collect()
         ([('a', 'aa')], [('a', 3)])
         """
-        groups = self.node
+        groups = self.plan
         if (aggregator := known_aggregator(f, value_columns(groups))) is None:
             function = capture("reduce", f)
-            kind = ops.MapValues if reduces_values_alone(f) else ops.Reduce
+            kind = nodes.MapValues if reduces_values_alone(f) else nodes.Reduce
             return Pipeline(groups.then(kind(label("reduce", function), function)))
         step = label("reduce", aggregator)
-        if isinstance(groups.op, ops.Group) and not isinstance(groups.inputs[0].op, ops.Combine):
-            return Pipeline(groups.inputs[0].then(ops.Combine(step, Function(aggregator))))
-        return Pipeline(groups.then(ops.MapValues(step, Function(aggregator.of))))
+        return Pipeline(
+            groups.then(nodes.AggregateGroups(step, Function(aggregator), Function(aggregator.of)))
+        )
+
+
+def _next_round(name: nodes.Label, step: Callable[[Any], Any], plan: Plan) -> Plan:
+    if not isinstance(following := step(Pipeline(plan)), Pipeline):
+        raise PlanError(f"The step of {name} must return a Pipeline, not a {type(following).__name__}")
+    return following.plan
+
+
+def _is_last_round(until: Callable[[Any, Any], object], previous: Plan, current: Plan) -> object:
+    return until(Pipeline(previous), Pipeline(current))

@@ -5,16 +5,16 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from flowmr.agg.resolve import accepts
-from flowmr.core.capture import Function, name_of
 from flowmr.core.errors import PlanError
+from flowmr.core.shipping.function import Function, name_of
 from flowmr.dsl.base import Chain, K, OnError, T_co, U, V, at_least, capture, label, one_of, skips
-from flowmr.plan import ops
+from flowmr.plan import nodes
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from flowmr.dsl.pipeline import Pipeline
-    from flowmr.runtime.cargo import Shipped
+    from flowmr.runtime.process.side_files import Shipped
 
 
 class RecordSteps(Chain[T_co]):
@@ -28,7 +28,7 @@ class RecordSteps(Chain[T_co]):
         >>> Pipeline.from_items(["1", "2"]).map(int).collect()
         [1, 2]
         """
-        return self._call(ops.Map, "map", capture("map", _of_one_record("map", f)), on_error)
+        return self._call(nodes.Map, "map", capture("map", _of_one_record("map", f)), on_error)
 
     def flat_map(self, f: Callable[[T_co], Iterable[U]], on_error: OnError = "fail") -> "Pipeline[U]":
         """The items of what `f` returns for each record.
@@ -37,7 +37,7 @@ class RecordSteps(Chain[T_co]):
         ['a', 'b', 'c']
         """
         return self._call(
-            ops.FlatMap, "flat_map", capture("flat_map", _of_one_record("flat_map", f)), on_error
+            nodes.FlatMap, "flat_map", capture("flat_map", _of_one_record("flat_map", f)), on_error
         )
 
     def filter(self, f: Callable[[T_co], object], on_error: OnError = "fail") -> "Pipeline[T_co]":
@@ -47,7 +47,7 @@ class RecordSteps(Chain[T_co]):
         [1, 3]
         """
         return self._call(
-            ops.Filter, "filter", capture("filter", _of_one_record("filter", f), may_yield=False), on_error
+            nodes.Filter, "filter", capture("filter", _of_one_record("filter", f), may_yield=False), on_error
         )
 
     @overload
@@ -55,12 +55,12 @@ class RecordSteps(Chain[T_co]):
     @overload
     def key_by(self, key: Callable[[T_co], K], value: Callable[[T_co], V]) -> "Pipeline[tuple[K, V]]": ...
     @overload
-    def key_by(self, key: ops.Columns, value: Callable[[T_co], V]) -> "Pipeline[tuple[Any, V]]": ...
+    def key_by(self, key: nodes.Columns, value: Callable[[T_co], V]) -> "Pipeline[tuple[Any, V]]": ...
     @overload
-    def key_by(self, key: ops.Columns) -> "Pipeline[tuple[Any, T_co]]": ...
+    def key_by(self, key: nodes.Columns) -> "Pipeline[tuple[Any, T_co]]": ...
     @overload
     def key_by(
-        self, key: Callable[[T_co], Any] | ops.Columns, value: Callable[[T_co], Any] | ops.Columns
+        self, key: Callable[[T_co], Any] | nodes.Columns, value: Callable[[T_co], Any] | nodes.Columns
     ) -> "Pipeline[tuple[Any, Any]]": ...
     def key_by(self, key: Any, value: Any = None) -> "Pipeline[tuple[Any, Any]]":
         """Pairs. Each half is a function, a column name or a tuple of names; no `value` keeps the record.
@@ -69,7 +69,7 @@ class RecordSteps(Chain[T_co]):
         [('Oslo', 3)]
         """
         halves = [_selection(half) for half in ([key] if value is None else [key, value])]
-        return self._then(ops.KeyBy(label("key_by", *map(repr, halves)), *halves))
+        return self._then(nodes.KeyBy(label("key_by", *map(repr, halves)), *halves))
 
     @overload
     def map_batches(self, f: Callable[[list[T_co]], Iterable[U]], size: int = 1000) -> "Pipeline[U]": ...
@@ -78,14 +78,14 @@ class RecordSteps(Chain[T_co]):
         self,
         f: Callable[..., Any],
         size: int = 1000,
-        format: ops.BatchFormat = "list",
+        format: nodes.BatchFormat = "list",
         setup: Callable[[], Any] | None = None,
     ) -> "Pipeline[Any]": ...
     def map_batches(
         self,
         f: Callable[..., Any],
         size: int = 1000,
-        format: ops.BatchFormat = "list",
+        format: nodes.BatchFormat = "list",
         setup: Callable[[], Any] | None = None,
     ) -> "Pipeline[Any]":
         """The items or rows that `f` returns for a list, or Arrow or pandas table, of up to `size` records.
@@ -100,7 +100,7 @@ class RecordSteps(Chain[T_co]):
         one_of("format", format, ("list", "arrow", "pandas"))
         prepare = None if setup is None else capture("setup", setup, may_yield=False)
         return self._then(
-            ops.MapBatches(
+            nodes.MapBatches(
                 label("map_batches", function), function, at_least(1, "size", size), format, prepare
             )
         )
@@ -112,7 +112,7 @@ class RecordSteps(Chain[T_co]):
         99
         """
         function = capture("map_partitions", f)
-        return self._then(ops.MapPartitions(label("map_partitions", function), function))
+        return self._then(nodes.MapPartitions(label("map_partitions", function), function))
 
     def pipe(
         self,
@@ -138,7 +138,7 @@ class RecordSteps(Chain[T_co]):
         >>> Pipeline.from_items([1, 2]).union(Pipeline.from_items([2])).collect()
         [1, 2, 2]
         """
-        return self._then(ops.Union(label("union")), *others)
+        return self._then(nodes.Union(label("union")), *others)
 
     def sample(self, fraction: float, seed: int | str = 0) -> "Pipeline[T_co]":
         """Each record with the chance `fraction`. It counts the records first, so splits make no difference.
@@ -148,7 +148,7 @@ class RecordSteps(Chain[T_co]):
         """
         if isinstance(fraction, bool) or not isinstance(fraction, int | float) or not 0 <= fraction <= 1:
             raise PlanError(f"sample needs a fraction from 0 to 1, not {fraction!r}")
-        return self._then(ops.Sample(label("sample", fraction), float(fraction), seed))
+        return self._then(nodes.Sample(label("sample", fraction), float(fraction), seed))
 
     def repartition(self, n: int) -> "Pipeline[T_co]":
         """The records, dealt evenly to `n` tasks. Every record crosses an exchange.
@@ -156,7 +156,7 @@ class RecordSteps(Chain[T_co]):
         >>> Pipeline.from_items(range(6)).repartition(3).map_partitions(lambda ns: ["task"]).count()
         3
         """
-        return self._then(ops.Repartition(label("repartition", n), at_least(1, "n", n)))
+        return self._then(nodes.Repartition(label("repartition", n), at_least(1, "n", n)))
 
     def cache(self) -> "Pipeline[T_co]":
         """The same records, computed by the first action and kept in blocks for as long as this pipeline is.
@@ -165,10 +165,14 @@ class RecordSteps(Chain[T_co]):
         >>> squares.count(), squares.aggregate(sum)
         (4, 14)
         """
-        return self._then(ops.Cache(label("cache")))
+        return self._then(nodes.Cache(label("cache")))
 
     def _call(
-        self, kind: type[ops.Call], name: str, function: Function, on_error: OnError
+        self,
+        kind: type[nodes.Map | nodes.FlatMap | nodes.Filter],
+        name: str,
+        function: Function,
+        on_error: OnError,
     ) -> "Pipeline[Any]":
         return self._then(kind(label(name, function), function, skips(on_error)))
 
@@ -183,7 +187,7 @@ def _of_one_record(step: str, f: Any) -> Any:
     return f
 
 
-def _selection(half: Any) -> Function | ops.Columns:
+def _selection(half: Any) -> Function | nodes.Columns:
     if isinstance(half, str):
         return half
     if isinstance(half, tuple | list) and half and all(isinstance(name, str) for name in half):

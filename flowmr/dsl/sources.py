@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, overload
 
 from flowmr.core.errors import PlanError
 from flowmr.dsl.base import OnError, T, label, pipeline_of, skips
-from flowmr.io.formats import open_source
+from flowmr.io.formats.registry import open_source
 from flowmr.io.items import Items
 from flowmr.io.source import Source
-from flowmr.plan.nodes import Node
-from flowmr.plan.ops import Label, Read
+from flowmr.plan.graph import Plan
+from flowmr.plan.nodes import Label, Read
 
 if TYPE_CHECKING:
     from flowmr.dsl.pipeline import Pipeline
@@ -38,7 +38,7 @@ class Sources:
             source = open_source(source, format, **options)
         elif format or options:
             raise PlanError(f"{type(source).__name__} is a Source, so it takes no format or options here")
-        return pipeline_of(Node(Read(Label(source.describe(), label("read").site), source, skips(on_error))))
+        return pipeline_of(Plan(Read(Label(source.describe(), label("read").site), source, skips(on_error))))
 
     @staticmethod
     def read_text(source: Paths, encoding: str = "utf-8-sig", **options: Any) -> "Pipeline[str]":

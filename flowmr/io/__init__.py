@@ -1,1 +1,1 @@
-"""Sources and sinks, one file per format."""
+"""Sources and sinks: their interfaces here, and the files behind them in the folders."""

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple
 
-from flowmr.core import pickling
-from flowmr.core.capture import snapshot
-from flowmr.core.chunks import Chunk
-from flowmr.core.snapshots import Snapshotter
-from flowmr.core.weight import CHUNK_RECORDS, chunk_sizes
+from flowmr.core.data import pickling
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.sizes import BATCH_RECORDS, batch_lengths
+from flowmr.core.data.snapshots import Snapshotter
+from flowmr.core.shipping.function import snapshot
 from flowmr.io.source import Planning, Reading, Source, Split
 
 _FEWEST_PIECES = 64
@@ -28,7 +28,7 @@ class Items(Source[Any]):
         # A generator may go on to change an item that it has yielded.
         is_made = type(iterable) in (list, tuple, range, str, set, dict)
         items = list(iterable if is_made else Snapshotter(keeps_singletons=False).each(iterable))
-        sizes = chunk_sizes(items, most=max(1, min(CHUNK_RECORDS, len(items) // _FEWEST_PIECES)))
+        sizes = batch_lengths(items, most=max(1, min(BATCH_RECORDS, len(items) // _FEWEST_PIECES)))
         self.modules: set[str] = set()
         self._count = len(items)
         edges = accumulate(sizes, initial=0)
@@ -45,9 +45,9 @@ class Items(Source[Any]):
         grouped = [[piece for piece, _ in share] for _, share in shares]
         return [Split("", sum(len(piece.data) for piece in pieces), pieces) for pieces in grouped]
 
-    def chunks(self, split: Split, reading: Reading) -> Iterator[Chunk]:
+    def batches(self, split: Split, reading: Reading) -> Iterator[Batch]:
         for piece in split.detail:
-            yield reading.chunk(pickling.loads(piece.data), piece.positions)
+            yield reading.batch(pickling.loads(piece.data), piece.positions)
 
     def describe(self) -> str:
         return f"from_items({self._count:,})"

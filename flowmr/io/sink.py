@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from flowmr.core.data.batch import Batch
+
 T_contra = TypeVar("T_contra", contravariant=True)
 
 
@@ -29,8 +31,10 @@ class Writing:
 class Sink(Generic[T_contra]):
     """Somewhere to write. Define `write`; define `commit` and `abort` to make it all or nothing."""
 
-    takes_packed = False
-    """Whether `write_chunks` can take the forms of `flowmr.core.packed` as well as lists."""
+    on_driver = False
+    """Whether the driver gets the records and writes them itself."""
+    uses_stdout = False
+    may_change_records = True
 
     def location(self, storage_options: Mapping[str, Any]) -> str | None:
         """On the driver: the path or URL that it writes, always spelled alike, so that no two overlap."""
@@ -43,9 +47,9 @@ class Sink(Generic[T_contra]):
         """On a worker: take one partition's records, and return a small picklable receipt."""
         raise NotImplementedError(f"{type(self).__name__} must define write(records, attempt)")
 
-    def write_chunks(self, chunks: Iterator[list[T_contra]], attempt: Attempt) -> Any:
-        """What the engine calls. Define it instead of `write` to take lists of records at once."""
-        return self.write(chain.from_iterable(chunks), attempt)
+    def write_batches(self, batches: Iterator[Batch], attempt: Attempt) -> Any:
+        """What the engine calls. Define it instead of `write` to take many records at once."""
+        return self.write(chain.from_iterable(map(Batch.rows, batches)), attempt)
 
     def prepare(self, receipts: Sequence[Any]) -> None:
         """On the driver: do all that can still fail. No sink of a run commits until all have prepared."""

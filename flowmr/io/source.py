@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from flowmr.core.chunks import Chunk, Lines, Place, batched
-from flowmr.core.snapshots import Snapshotter
+from flowmr.core.data.batch import Batch, batched
+from flowmr.core.data.origins import Lines, Place
+from flowmr.core.data.snapshots import Snapshotter
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -53,6 +54,8 @@ class Reading:
     place: Place = field(default_factory=Place)
     reject: Callable[[Any, int, Exception], None] | None = None
     """Sets a record aside, given it, its line and the error. It is `None` unless `on_error="skip"`."""
+    fields: Sequence[str] = ()
+    """If any are named, the job uses only these of each row, so a table may leave out the others."""
     lines: int = 0
     """How many lines (or rows) the split has consumed, with headers and blank ones."""
     began: int | None = None
@@ -60,12 +63,12 @@ class Reading:
     """For a split that has to guess where its first record starts: the offsets at which it began (set
     before anything can fail) and ended. The driver checks them against its neighbours'."""
 
-    def chunk(self, records: list[Any], line_numbers: Sequence[int] | None = None) -> Chunk:
+    def batch(self, records: list[Any], line_numbers: Sequence[int] | None = None) -> Batch:
         """Wrap records. Without `line_numbers` they are the next lines, one each, and count as consumed."""
         if line_numbers is None:
             line_numbers = range(self.lines + 1, self.lines + 1 + len(records))
             self.lines += len(records)
-        return Chunk(records, Lines(self.place, line_numbers))
+        return Batch(records, Lines(self.place, line_numbers))
 
 
 class Source(Generic[T_co]):
@@ -82,12 +85,12 @@ class Source(Generic[T_co]):
         """On a worker, maybe more than once: the records of one split."""
         raise NotImplementedError(f"{type(self).__name__} must define read(split)")
 
-    def chunks(self, split: Split, reading: Reading) -> Iterator[Chunk]:
+    def batches(self, split: Split, reading: Reading) -> Iterator[Batch]:
         """What the engine calls. Define it instead of `read` to hand over lists of records at once."""
         for records in batched(Snapshotter(keeps_singletons=False).each(self.read(split))):
-            yield reading.chunk(records)
+            yield reading.batch(records)
 
-    def glimpses(self, splits: Sequence[Split], count: int) -> Sequence[Split]:
+    def sample_splits(self, splits: Sequence[Split], count: int) -> Sequence[Split]:
         """About `count` tiny splits of one size, spread evenly over these, if the source can cut such.
 
         A sort then samples those instead of reading everything twice.

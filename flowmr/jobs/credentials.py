@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from flowmr.core.secrets import has_private_key, has_url_with_password, is_secret_name, redact, secrets_in
-from flowmr.io.addresses import shown
+from flowmr.io.storage.addresses import shown
 from flowmr.jobs.errors import UsageError
 
 _SETTINGS = ("token", "params", "storage_options")

@@ -10,18 +10,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from flowmr.core import pickling
+from flowmr.core.data import pickling
 from flowmr.core.errors import ClusterError, InputError
-from flowmr.core.parcel import Parcel
-from flowmr.driver.config import set_flags
-from flowmr.driver.events import listening
-from flowmr.driver.registry import shutdown
-from flowmr.driver.shipping import carrying
+from flowmr.core.shipping.broadcast import Broadcast
+from flowmr.core.shipping.importing import Code, activated, current_folder
+from flowmr.debug.replay import keep_failing_call
+from flowmr.driver.session import carrying, current_session, listening, set_flags, shutdown
 from flowmr.jobs.errors import Terminated, describe_failure, raise_on_sigterm
 from flowmr.jobs.progress import Progress
 from flowmr.jobs.scratch import no_output_in
 from flowmr.jobs.status import JobStatus, decode, now
-from flowmr.runtime.code import Code, activated, current_folder
 
 _TICK_SECONDS = 0.2
 
@@ -54,6 +52,7 @@ def drive(
                 raise Terminated
             log.info("Job %s has started: %s", status.id, status.name)
             _require_python(python)
+            current_session().listen(keep_failing_call)
             with listening(progress):
                 _run(code, work, cluster)
         finally:
@@ -76,7 +75,7 @@ def _run(pickled_code: bytes, work: bytes, cluster: dict[str, Any]) -> None:
     code: Code = pickle.loads(pickled_code)
     own_folder = current_folder()
     with ExitStack() as stack:
-        stack.enter_context(activated(Parcel("submitted", pickled_code)))
+        stack.enter_context(activated(Broadcast("submitted", pickled_code)))
         stack.enter_context(carrying(modules=code.modules, files=code.files))
         if code.files:
             stack.enter_context(no_output_in(code.files.folder, "It is among the files of a bundle."))

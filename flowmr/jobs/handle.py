@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from flowmr.driver.config import current_settings
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.driver.session import current_settings
 from flowmr.jobs.errors import UnknownJob, WaitTimeout
 from flowmr.jobs.host import Host, cluster_of, connected
 

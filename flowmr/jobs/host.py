@@ -4,8 +4,8 @@ from contextlib import closing
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Protocol
 
-from flowmr.driver.registry import backend_class
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.driver.backends import backend_class
 
 if TYPE_CHECKING:
     from flowmr.jobs.status import JobStatus

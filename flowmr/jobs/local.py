@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flowmr.core.errors import FlowError
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
 from flowmr.jobs.errors import UnknownJob
 from flowmr.jobs.folder import JobFolder, open_private
 from flowmr.jobs.status import JobStatus, checked_id, is_id
-from flowmr.runtime.hosting import import_path
+from flowmr.runtime.process.worker_host import import_path
 
 if TYPE_CHECKING:
     from flowmr.jobs.submission import Submission
@@ -169,7 +169,7 @@ def _is_driven(folder: JobFolder) -> bool:
 def _kill_driver(folder: JobFolder) -> None:
     import psutil
 
-    from flowmr.runtime.reaper import kill_session
+    from flowmr.runtime.process.kill import kill_session
 
     pid, _, machine = (folder.path / "lock").read_text().partition(" ")
     with suppress(psutil.Error):

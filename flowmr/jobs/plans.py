@@ -5,32 +5,32 @@ from functools import partial
 
 from flowmr.core.errors import PlanError
 from flowmr.driver.commit import write_all
-from flowmr.driver.interception import intercepted
+from flowmr.driver.session import intercepted
 from flowmr.jobs.handle import JobHandle
 from flowmr.jobs.submission import submit
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node, inputs_first
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan, inputs_first
 
-Step = tuple[ops.Op, list[int]]
-"""An operator and the positions of its inputs. Pickle could not follow a long chain of nodes."""
+Step = tuple[nodes.Logical, list[int]]
+"""An operator and the positions of its inputs. Pickle could not follow a long chain of plans."""
 
 
-def submit_plan(roots: Sequence[Node]) -> JobHandle:
-    """`roots` are `Write` nodes. Caches that are filled here are computed again there."""
+def submit_plan(roots: Sequence[Plan]) -> JobHandle:
+    """`roots` are `Write` plans. Caches that are filled here are computed again there."""
     stand_in: JobHandle | None = intercepted(roots)
     if stand_in is not None:
         return stand_in
-    positions = {node: at for at, node in enumerate(inputs_first(roots, lambda node: node.inputs))}
-    steps = [(node.op, [positions[each] for each in node.inputs]) for node in positions]
-    for op, inputs in steps:
-        if isinstance(op, ops.Cache) and not inputs:
-            raise PlanError(f"A round of {op.label} is held by this program, so it cannot be submitted")
+    positions = {plan: at for at, plan in enumerate(inputs_first(roots, lambda plan: plan.inputs))}
+    steps = [(plan.node, [positions[each] for each in plan.inputs]) for plan in positions]
+    for node, inputs in steps:
+        if isinstance(node, nodes.Cache) and not inputs:
+            raise PlanError(f"A round of {node.label} is held by this program, so it cannot be submitted")
     work = partial(_write, steps, [positions[root] for root in roots])
-    return submit(", ".join(str(root.op.label) for root in roots), work)
+    return submit(", ".join(str(root.node.label) for root in roots), work)
 
 
 def _write(steps: Sequence[Step], roots: Sequence[int]) -> None:
-    nodes: list[Node] = []
-    for op, inputs in steps:
-        nodes.append(Node(op, tuple(nodes[at] for at in inputs)))
-    write_all([nodes[at] for at in roots])
+    plans: list[Plan] = []
+    for node, inputs in steps:
+        plans.append(Plan(node, tuple(plans[at] for at in inputs)))
+    write_all([plans[at] for at in roots])

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from flowmr.driver.events import Event, ResultReady, StageProgress, StageStarted
 from flowmr.jobs.status import JobStatus, StageStatus
+from flowmr.report.events import Event, ResultReady, StageProgress, StageStarted
 
 _MOST_STAGES = 200
 """Of a job with more, such as a long `iterate`, a status has the latest."""

@@ -9,12 +9,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from flowmr.core.capture import Function, ModuleNotingPickler, snapshot
 from flowmr.core.secrets import redact
-from flowmr.driver.config import current_settings
-from flowmr.driver.settings import SECRET_SETTINGS, SETTING_NAMES, Settings
-from flowmr.driver.shipping import carrying, gather_code
-from flowmr.io.file_sink import FileSink
+from flowmr.core.settings.values import SECRET_SETTINGS, SETTING_NAMES, Settings
+from flowmr.core.shipping.function import Function, snapshot
+from flowmr.core.shipping.function_pickler import ModuleNotingPickler
+from flowmr.core.shipping.importing import Module
+from flowmr.driver.session import carrying, current_session, current_settings
+from flowmr.io.commit.file_sink import FileSink
 from flowmr.io.items import Items
 from flowmr.io.sink import Sink
 from flowmr.io.source import Source
@@ -23,7 +24,6 @@ from flowmr.jobs.handle import JobHandle
 from flowmr.jobs.host import cluster_of, connected
 from flowmr.jobs.local import LocalJobs
 from flowmr.jobs.status import JobStatus, encode, new_id
-from flowmr.runtime.code import Module
 
 _OF_THIS_MACHINE = SECRET_SETTINGS | {"address", "state_dir"}
 
@@ -61,7 +61,7 @@ def submit(
         snapshot((flags["params"], work), "The job")  # for its message
         raise
     with carrying(modules=modules) if modules else nullcontext():
-        code = gather_code(pickler.modules).data
+        code = current_session().pack_code(current_session().own_modules(pickler.modules)).data
     status = JobStatus(
         new_id(), redact(name), settings.backend, settings.address and redact(settings.address)
     )

@@ -1,1 +1,1 @@
-"""The logical plan: its nodes, their rewrites, the cut into stages, and `explain`."""
+"""The logical plan: what a pipeline means, with nothing about how it runs."""

@@ -1,58 +1,274 @@
-"""The logical plan: a graph of operators. Its walks are loops, so a plan may be of any depth."""
+"""The nodes of a logical plan: what each step means, as frozen data. `graph.py` joins them up."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, ClassVar, Literal, dataclass_transform
 
-from flowmr.plan.ops import Cache, CoGroup, Group, Label, Op, SortValues
+from flowmr.core.data.batch import Batch
+from flowmr.core.shipping.function import Function, snapshot
+from flowmr.io.sink import Sink
+from flowmr.io.source import Source
 
-Vertex = TypeVar("Vertex")
+Columns = str | tuple[str, ...]
+JoinKind = Literal["inner", "left", "right", "outer", "semi", "anti"]
+BatchFormat = Literal["list", "arrow", "pandas"]
+Transformer = Callable[[Iterator[Batch], Any], Iterator[Batch]]
+"""From a task's batches, and its `TaskState`, to other batches."""
+
+_serials = itertools.count()
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    op: Op
-    inputs: tuple["Node", ...] = field(default=(), repr=False)
+@dataclass(frozen=True)
+class Label:
+    """A step's name, such as `map(parse)`, and the line that added it."""
 
-    def then(self, op: Op) -> "Node":
-        return Node(op, (self,))
+    text: str
+    site: str = ""
+    serial: int = field(default_factory=lambda: next(_serials), repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+class FrozenFields:
+    """Its subclasses are frozen dataclasses that equal only themselves."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__annotations__" in vars(cls) or "__annotate_func__" in vars(cls):
+            dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Node(FrozenFields):
+    label: Label
+
+    call: ClassVar[str] = ""
+    """How it calls its functions, for `check` and `replay`. Failure records store this name."""
+    function_fields: ClassVar[tuple[str, ...]] = ()
+    option_fields: ClassVar[tuple[str, ...]] = ()
+    """What else it takes to make one of those calls again."""
+    sees_many: ClassVar[bool] = False
+    """Whether what it does to a record can depend on which other records there are."""
+    keeps_keys: ClassVar[bool] = False
+    keeps_values: ClassVar[bool] = False
+    can_skip: ClassVar[bool] = False
+    """Whether it takes `on_error`."""
 
     @property
-    def needs(self) -> tuple["Node", ...]:
-        """The inputs that have to run: none, behind a cache that is already filled."""
-        return () if isinstance(self.op, Cache) and self.op.slot.run else self.inputs
+    def functions(self) -> dict[str, Function]:
+        found = {name: getattr(self, name) for name in self.function_fields}
+        return {name: function for name, function in found.items() if isinstance(function, Function)}
+
+    @property
+    def modules(self) -> frozenset[str]:
+        """The modules that a worker needs to run it."""
+        return frozenset().union(*(function.modules for function in self.functions.values()))
 
 
-def cached(node: Node) -> Node:
-    """The node, computed once for several runs. Groups are not kept: one may be too large for a record."""
-    if isinstance(node.op, Cache | Group | CoGroup | SortValues):
-        return node
-    return node.then(Cache(Label("cache", node.op.label.site)))
+# Where records come from, and where they meet without an exchange.
 
 
-def inputs_first(roots: Iterable[Vertex], inputs_of: Callable[[Vertex], Sequence[Vertex]]) -> list[Vertex]:
-    """Everything that the roots depend on, once each, and always after its own inputs."""
-    ordered: dict[Vertex, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        vertex, inputs_done = stack.pop()
-        if inputs_done:
-            ordered[vertex] = None
-        elif vertex not in ordered:
-            stack.append((vertex, True))
-            stack += [(needed, False) for needed in reversed(inputs_of(vertex))]
-    return list(ordered)
+class Read(Node):
+    source: Source[Any]
+    skip: bool = False
+    fields: tuple[str, ...] = ()
+    """If any are named, later steps use only these fields of a row."""
+
+    @property
+    def modules(self) -> frozenset[str]:
+        return snapshot(self.source, self.label.text)[1].union(getattr(self.source, "modules", ()))
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
-    """The nodes that have to run, inputs first."""
-    return inputs_first(roots, lambda node: node.needs)
+class Union(Node):
+    keeps_values = True
 
 
-def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
-    """Apply `rule` to every node, inputs first. Nodes that were shared stay shared."""
-    rewritten: dict[Node, Node] = {}
-    for node in walk(roots):
-        inputs = tuple(rewritten[needed] for needed in node.needs)
-        rewritten[node] = rule(node if inputs == node.needs else Node(node.op, inputs))
-    return [rewritten[root] for root in roots]
+class Cache(Node):
+    """Once a session has its records, it needs no input."""
+
+    keeps_values = True
+
+
+class Iterate(Node):
+    step: Callable[[Any], Any]
+    """From the plan of one round to that of the next."""
+    until: Callable[[Any, Any], object] | None
+    max_rounds: int
+
+
+# Steps that go record by record.
+
+
+class Call(Node):
+    function: Function
+    skip: bool = False
+
+    call = "map"
+    function_fields = ("function",)
+
+
+class Map(Call):
+    can_skip = True
+
+
+class FlatMap(Call):
+    call, can_skip = "flat_map", True
+
+
+class Filter(Call):
+    can_skip = keeps_keys = keeps_values = True
+
+
+class MapValues(Call):
+    call, keeps_keys = "map_values", True
+
+
+class Reduce(Call):
+    call = "reduce"
+
+
+class AggregateGroups(Node):
+    """`reduce` with an aggregator. `function` gives its result for all the values of a key."""
+
+    aggregator: Function
+    function: Function
+
+    call, function_fields, keeps_keys = "map_values", ("function",), True
+
+
+class KeyBy(Node):
+    key: Function | Columns
+    value: Function | Columns | None = None
+
+    call, function_fields = "key_by", ("key", "value")
+
+
+class Pick(Node):
+    part: Literal["key", "value"]
+
+
+class SortValues(Node):
+    key: Function
+    reverse: bool
+
+    call, function_fields, option_fields = "sort_values", ("key",), ("reverse",)
+    keeps_keys = keeps_values = True
+
+
+class Sample(Node):
+    """Draws by each record's position in the whole input, so the splits make no difference."""
+
+    fraction: float
+    seed: int | str
+
+    keeps_keys = keeps_values = True
+
+
+# Steps that take many records at a time.
+
+
+class MapBatches(Node):
+    function: Function
+    size: int
+    format: BatchFormat
+    setup: Function | None
+
+    call, function_fields, option_fields, sees_many = "map_batches", ("function", "setup"), ("format",), True
+
+
+class MapPartitions(Node):
+    function: Function
+
+    call, function_fields, sees_many = "map_partitions", ("function",), True
+
+
+class Transform(Node):
+    """flowmr's own code over a task's batches, such as a piped command."""
+
+    transformer: Transformer
+
+    sees_many = True
+
+    @property
+    def modules(self) -> frozenset[str]:
+        return snapshot(self.transformer, self.label.text)[1]
+
+
+# Steps whose records cross an exchange.
+
+
+class Exchange(Node):
+    sees_many = True
+
+
+class Combine(Exchange):
+    aggregator: Function
+    whole: bool = False
+    """All records are values of the one key `None`."""
+
+    call, function_fields = "aggregator", ("aggregator",)
+
+
+class CountValues(Exchange):
+    pass
+
+
+class Group(Exchange):
+    keeps_values = True
+
+
+class CoGroup(Exchange):
+    pass
+
+
+class Join(Exchange):
+    how: JoinKind
+
+    keeps_keys = True
+
+
+class Sort(Exchange):
+    key: Function | None
+    """`None` sorts pairs by their keys."""
+    reverse: bool
+
+    function_fields, keeps_values = ("key",), True
+
+
+class Repartition(Exchange):
+    partitions: int
+    is_numbered: bool = False
+    """Each record comes paired with the number of its partition. Otherwise they take turns."""
+
+    keeps_values = True
+
+
+# Where records end.
+
+
+class Write(Node):
+    sink: Sink[Any]
+
+    @property
+    def modules(self) -> frozenset[str]:
+        return snapshot(self.sink, self.label.text)[1]
+
+
+class Collect(Node):
+    limit: int | None = None
+
+
+class Count(Node):
+    pass
+
+
+Logical = (
+    (Read | Union | Cache | Iterate)
+    | (Map | FlatMap | Filter | MapValues | Reduce | AggregateGroups | KeyBy | Pick | SortValues | Sample)
+    | (MapBatches | MapPartitions | Transform)
+    | (Combine | CountValues | Group | CoGroup | Join | Sort | Repartition)
+    | (Write | Collect | Count)
+)
+"""Every kind of node. mypy refuses a `lower` that leaves one out."""

@@ -1,1 +1,1 @@
-"""Draws plans and finished runs, as SVG and HTML. Nothing here is imported until one is asked for."""
+"""What a job tells of itself: events, progress, statistics and the report page."""

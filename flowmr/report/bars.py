@@ -16,11 +16,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from flowmr.report.figures import duration, rounded
-from flowmr.runtime.sampling import frames_by_thread
-from flowmr.runtime.terminal import ERASE_BELOW, RESTORE_CURSOR, SAVE_CURSOR
+from flowmr.runtime.task.profiler import frames_by_thread
+from flowmr.runtime.task.terminal import ERASE_BELOW, RESTORE_CURSOR, SAVE_CURSOR
 
 if TYPE_CHECKING:
-    from flowmr.driver.events import StageProgress
+    from flowmr.report.events import StageProgress
 
 Rows = Sequence[tuple["StageProgress", int]]
 """Stages, each with the number of its round."""

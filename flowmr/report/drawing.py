@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flowmr.plan.explain import named_steps
-from flowmr.plan.nodes import Node
-from flowmr.plan.optimise import optimise
-from flowmr.plan.stages import all_stages, cut
+from flowmr.plan.graph import Plan
+from flowmr.planner.lowering import last_stages
+from flowmr.planner.stages import all_stages
 from flowmr.report.rendering import COLOURS, render
+from flowmr.runtime.task.operator import names_by_label
 
 _HEAD, _ROW, _FOOT = 32, 25, 7
 _COLUMN_GAP, _CARD_GAP, _MARGIN, _BYPASS = 44, 16, 2, 14
@@ -45,12 +45,14 @@ class Card:
         return _HEAD + _ROW * len(self.rows) + _FOOT
 
 
-def draw_plan(roots: Sequence[Node]) -> str:
+def draw_plan(roots: Sequence[Plan]) -> str:
     """The stages that would run, for a notebook. Nothing runs."""
-    indexes = {stage: index for index, stage in enumerate(all_stages(cut(optimise(roots))))}
+    indexes = {stage: index for index, stage in enumerate(all_stages(last_stages(roots)))}
     cards = []
     for stage, index in indexes.items():
-        names = named_steps([(feed.head, feed.steps) for feed in stage.feeds], stage.output)
+        names = names_by_label(
+            each for branch in stage.branches for each in (*branch.operators, stage.output)
+        )
         rows = [Row(name, label.site, label.site) for label, name in names.items()]
         inputs = [indexes[source] for source in stage.inputs]
         cards.append(Card(f"Stage {index + 1}", "", COLOURS[index % len(COLOURS)], rows, inputs))

@@ -16,7 +16,7 @@ from flowmr.report.sections import Section, sections_of, setbacks_of
 from flowmr.report.timeline import WIDTH, Timeline
 
 if TYPE_CHECKING:
-    from flowmr.driver.result import Result, StepStats
+    from flowmr.report.result import Result, StepStats
 
 _OPENING = b"<!doctype html>\n<!-- flowmr report -->"
 

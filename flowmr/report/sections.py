@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from flowmr.report.rendering import COLOURS
 
 if TYPE_CHECKING:
-    from flowmr.driver.result import LostAttempt, StageStats, StepStats, TaskStats
+    from flowmr.report.result import LostAttempt, StageStats, StepStats, TaskStats
 
 _MOST_UNFOLDED = 12
 _MOST_BARS = 64

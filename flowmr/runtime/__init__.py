@@ -1,1 +1,1 @@
-"""What a worker runs: fused loops, key hashing, exchange blocks and spill."""
+"""What a worker runs."""

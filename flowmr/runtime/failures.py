@@ -3,17 +3,16 @@
 import linecache
 import reprlib
 import traceback
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 
-from flowmr.core import pickling
-from flowmr.core.chunks import Place
+from flowmr.core.data import pickling
+from flowmr.core.data.origins import Place
+from flowmr.core.data.sizes import size_of
 from flowmr.core.errors import BlockLost, FlowError, JobError, RecordError, TransientError
 from flowmr.core.own_code import PACKAGE_FOLDER
-from flowmr.core.weight import weigh
-from flowmr.plan.ops import Op
-from flowmr.runtime.messages import Failure
+from flowmr.plan.nodes import Node
 
 NO_RECORD: Any = object()
 GENERATED = "<flowmr>"
@@ -37,19 +36,44 @@ _brief.maxdict = _brief.maxtuple = 24
 _brief.maxlevel = 4
 
 
+@dataclass
+class Failure:
+    """Why a task stopped. Values that may not unpickle elsewhere travel as bytes, beside their text."""
+
+    kind: Literal["step", "engine", "transient", "block"]
+    summary: str
+    """The exception's type and message."""
+    exception: bytes | None = None
+    traceback: str = ""
+    """The user's own frames, ready to print."""
+    node: Node | None = None
+    place: Place = field(default_factory=Place)
+    """Its key is left out: that is in `key`."""
+    key: bytes | None = None
+    key_text: str = ""
+    record: bytes | None = None
+    """What the step was called with; for a reducer, `(key, values)`."""
+    record_text: str | None = None
+    call: tuple[str, bytes | None] | None = None
+    """For a combiner: the method that failed, and its arguments."""
+    input_file: str | None = None
+    lost_input: int = -1
+    holder_gone: bool = False
+
+
 class StepFailed(Exception):
     """Carries an error, with the step and record that it belongs to, to the top of the task."""
 
     def __init__(
         self,
-        op: Op,
+        node: Node,
         error: BaseException,
         place: Place,
         record: Any = NO_RECORD,
         call: MethodCall | None = None,
     ) -> None:
-        super().__init__(f"{op.label} failed: {describe_error(error)}")
-        self.op = op
+        super().__init__(f"{node.label} failed: {describe_error(error)}")
+        self.node = node
         self.error = error
         self.place = place
         self.record = record
@@ -66,12 +90,12 @@ class InputLost(Exception):
 
 
 def blame(
-    op: Op, error: BaseException, place: Place, record: Any = NO_RECORD, call: MethodCall | None = None
+    node: Node, error: BaseException, place: Place, record: Any = NO_RECORD, call: MethodCall | None = None
 ) -> BaseException:
-    """What to raise for an error in `op`. Errors that only pass through it stay as they are."""
+    """What to raise for an error in `node`. Errors that only pass through it stay as they are."""
     if isinstance(error, StepFailed | InputLost | TransientError | KeyboardInterrupt | GeneratorExit):
         return error
-    return StepFailed(op, error, place, record, call)
+    return StepFailed(node, error, place, record, call)
 
 
 def brief(value: Any) -> str:
@@ -99,7 +123,7 @@ def failure_from(error: BaseException) -> Failure:
     if not isinstance(error, StepFailed):
         return Failure("engine", describe_error(error), _pickled_error(error), _user_frames(error))
     cause = error.error
-    failure = Failure("step", describe_error(cause), _pickled_error(cause), _user_frames(cause), error.op)
+    failure = Failure("step", describe_error(cause), _pickled_error(cause), _user_frames(cause), error.node)
     failure.place = replace(error.place, key=None)
     if error.place.keyed:
         failure.key, failure.key_text = _pickled(error.place.key), brief(error.place.key)
@@ -117,7 +141,7 @@ def is_own_message(error: BaseException) -> bool:
 
 def _pickled(value: Any) -> bytes | None:
     try:
-        if weigh(value) > _HEAVIEST_RECORD:
+        if size_of(value) > _HEAVIEST_RECORD:
             return None
         data = pickling.dumps(value)
         pickling.loads(data)

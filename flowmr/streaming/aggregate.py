@@ -10,11 +10,11 @@ from operator import itemgetter
 
 import numpy as np
 
-from flowmr.core.chunks import Place
+from flowmr.core.data.origins import Place
 from flowmr.core.errors import RecordError
-from flowmr.plan.ops import Label, Op
-from flowmr.runtime import arrays
+from flowmr.plan.nodes import Label, Node
 from flowmr.runtime.failures import blame
+from flowmr.runtime.kernels import strings as arrays
 from flowmr.streaming.pairs import Rows, rows_of
 
 Row = tuple[bytes, bytes, int]
@@ -121,7 +121,9 @@ def _results(rows: Iterable[Row], label: Label, partly: bool) -> Iterator[Row]:
                 yield key if partly else identity, _FUNCTIONS[name](group), 1
         except RecordError as error:
             place = Place(keyed=True, key=_shown(key))
-            raise blame(Op(label), error, place, *([] if error.record is None else [error.record])) from None
+            raise blame(
+                Node(label), error, place, *([] if error.record is None else [error.record])
+            ) from None
 
 
 def _shown(text: bytes) -> str:

@@ -6,22 +6,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
-from flowmr.core.chunks import Chunk
+from flowmr.core.data.batch import Batch
 from flowmr.core.errors import PlanError
 from flowmr.core.hints import suggest
 from flowmr.core.secrets import redact
-from flowmr.driver.config import current_settings
-from flowmr.driver.settings import parse_setting
+from flowmr.core.settings.values import parse_setting
+from flowmr.driver.session import current_settings
 from flowmr.dsl.base import label
 from flowmr.dsl.job import Job
 from flowmr.dsl.pipeline import Pipeline
-from flowmr.io.addresses import pin
-from flowmr.io.file_sink import FileSink
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node
-from flowmr.runtime.cargo import Shipped, address_and_name, listed, load_cargo
-from flowmr.runtime.piping import encoded
-from flowmr.runtime.task import TaskState
+from flowmr.io.commit.file_sink import FileSink
+from flowmr.io.storage.addresses import pin
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan
+from flowmr.runtime.operators.pipe import encoded
+from flowmr.runtime.process.side_files import Shipped, address_and_name, listed, load_cargo
+from flowmr.runtime.task.state import TaskState
 from flowmr.streaming.design import Design
 from flowmr.streaming.layout import Cut
 from flowmr.streaming.paths import Nesting, alternatives_of, comma_list, plain
@@ -81,8 +81,8 @@ def steps(lines: Pipeline[Any], **options: Unpack[Options]) -> Pipeline[str]:
         raise PlanError(f"steps needs a Pipeline of lines, not a {type(lines).__name__}")
     name = label("lines to bytes")
     design, _ = _design(options, {}, name.site)
-    blocks = design.lay_on(lines.node.then(ops.Transform(name, _AsBlocks(name))))
-    return Pipeline(blocks.then(ops.Transform(label("bytes to lines"), _as_lines)))
+    blocks = design.lay_on(lines.plan.then(nodes.Transform(name, _AsBlocks(name))))
+    return Pipeline(blocks.then(nodes.Transform(label("bytes to lines"), _as_lines)))
 
 
 def build_job(
@@ -107,7 +107,7 @@ def build_job(
     storage = options.get("storage_options", {})
     feeding, cut = _feeding(kind, design, given)
     source = TextInput(addresses, _nesting(given), _splitting(kind, design, given), feeding, storage)
-    blocks = Node(ops.Read(ops.Label(source.describe(), site), source))
+    blocks = Plan(nodes.Read(nodes.Label(source.describe(), site), source))
     sink = FileSink(
         target,
         BlockWriter(),
@@ -119,7 +119,7 @@ def build_job(
         join_small=False,
     )
     last = design.lay_on(blocks, cut, by_offset=kind != "pairs" and design.is_identity)
-    return Job(last.then(ops.Write(ops.Label(sink.describe(), site), sink)))
+    return Job(last.then(nodes.Write(nodes.Label(sink.describe(), site), sink)))
 
 
 def _design(options: Options, places: Mapping[str, str], site: str) -> tuple[Design, Properties]:
@@ -206,12 +206,12 @@ def _compression(given: Properties) -> str:
 
 @dataclass(frozen=True)
 class _AsBlocks:
-    label: ops.Label
+    label: nodes.Label
 
-    def __call__(self, chunks: Iterator[Chunk], task: TaskState, /) -> Iterator[Chunk]:
-        return (Chunk([encoded(chunk, self.label)]) for chunk in chunks if chunk.records)
+    def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
+        return (Batch([encoded(batch, self.label)]) for batch in batches if batch.rows())
 
 
-def _as_lines(chunks: Iterator[Chunk], task: TaskState, /) -> Iterator[Chunk]:
-    for chunk in chunks:
-        yield Chunk(b"".join(chunk.records).decode(errors="surrogateescape").split("\n")[:-1])
+def _as_lines(batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
+    for batch in batches:
+        yield Batch(b"".join(batch.rows()).decode(errors="surrogateescape").split("\n")[:-1])

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from flowmr.core.errors import FlowError, InputError, OutputError, PlanError, SettingsError
 from flowmr.core.secrets import redact
-from flowmr.driver.actions import scan_sources
-from flowmr.driver.config import current_settings, set_flags
-from flowmr.driver.settings import SECRET_SETTINGS, SETTING_NAMES
+from flowmr.core.settings.values import SECRET_SETTINGS, SETTING_NAMES
+from flowmr.driver.actions import list_sources
+from flowmr.driver.session import current_settings, set_flags
 from flowmr.dsl.job import Job
-from flowmr.io.addresses import pin, shown
-from flowmr.io.store import store_for
+from flowmr.io.storage.addresses import pin, shown
+from flowmr.io.storage.store import store_for
 from flowmr.jobs.host import cluster_of
-from flowmr.runtime.cargo import MissingFile
+from flowmr.runtime.process.side_files import MissingFile
 from flowmr.streaming.arguments import USAGE, UsageError, parse_arguments
 from flowmr.streaming.building import Options, build_job
 from flowmr.streaming.paths import comma_list, plain
@@ -75,7 +75,7 @@ def _launch(given: Arguments) -> int:
         if store.stat(path):
             raise OutputExists(f"{shown(output)}. Remove it, or write elsewhere.")
     if given["background"]:
-        scan_sources([job.node], current_settings())  # a missing input is refused now, not in a log
+        list_sources([job.plan], current_settings())  # a missing input is refused now, not in a log
         print(job.submit().id)
         return 0
     try:

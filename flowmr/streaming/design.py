@@ -1,7 +1,7 @@
 """Works out from Hadoop's properties what the map and reduce tasks do, and lays those steps on a plan."""
 
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan
 from flowmr.streaming.layout import Cut, KeySpec, Shuffle, parse_key_specs
 from flowmr.streaming.programs import Program, Programs, known_class
 from flowmr.streaming.properties import unsupported
@@ -50,20 +50,24 @@ class Design:
             return None
         return self._given.separator(f"stream.{side}.input.field.separator", may_be_empty=True)
 
-    def lay_on(self, blocks: Node, cut: Cut | None = None, *, by_offset: bool = False) -> Node:
+    def lay_on(self, blocks: Plan, cut: Cut | None = None, *, by_offset: bool = False) -> Plan:
         """Steps that take and give blocks of lines. `cut` is for lines that hold the input's own pairs."""
         cut, shuffle = cut or self._cut("map"), self._shuffle(by_offset)
         separator = self._given.separator("mapreduce.output.textoutputformat.separator", may_be_empty=True)
         mapping, reducing = self._labels
         mapped = blocks.then(
-            ops.Transform(mapping, MapTask(self._kit, self.mapper, cut, self._combiner, shuffle, separator))
+            nodes.Transform(mapping, MapTask(self._kit, self.mapper, cut, self._combiner, shuffle, separator))
         )
         if not self.reducers:
             return mapped
         only_keys = cut.separator is None and self._reducer is None
-        shuffled = mapped.then(ops.Route(ops.Label(f"shuffle({self.reducers})", mapping.site), self.reducers))
+        shuffled = mapped.then(
+            nodes.Repartition(
+                nodes.Label(f"shuffle({self.reducers})", mapping.site), self.reducers, is_numbered=True
+            )
+        )
         return shuffled.then(
-            ops.Transform(reducing, ReduceTask(self._kit, self._reducer, None if only_keys else separator))
+            nodes.Transform(reducing, ReduceTask(self._kit, self._reducer, None if only_keys else separator))
         )
 
     def _is_key_only(self, name: str) -> bool:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from flowmr.runtime.arrays import Numbers, Strings, offsets_of, strings_at, strings_of, to_arrow, to_numpy
+from flowmr.core.data.columns import Numbers, offsets_of, to_arrow, to_numpy
+from flowmr.runtime.kernels.strings import Strings, strings_at, strings_of
 
 
 def constant(value: bytes) -> Any:

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowmr.runtime import arrays
-from flowmr.runtime.arrays import Numbers, Strings
+from flowmr.core.data.columns import Numbers, bytes_of, offsets_of, to_arrow, to_numpy
+from flowmr.runtime.kernels import strings as arrays
+from flowmr.runtime.kernels.strings import Strings
 from flowmr.streaming.fields import Fields, constant, joined, slices
 from flowmr.streaming.layout import KeySpec, Shuffle
 
@@ -18,7 +19,7 @@ _DECIMAL = r"^(?P<sign>-?)0*(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*[1-9]))?"
 
 def partitions_of(keys: Strings, shuffle: Shuffle) -> Numbers:
     if shuffle.partitioner == "offset":
-        hashes = arrays.to_numpy(pc.cast(keys, pa.int64()))
+        hashes = to_numpy(pc.cast(keys, pa.int64()))
     elif shuffle.partitioner == "bytes":
         hashes = _java_hashes(keys, np.int8, seed=1)
     elif shuffle.partition_by:
@@ -37,7 +38,7 @@ def sort_keys(keys: Strings, shuffle: Shuffle) -> Strings:
     ranges = _ranges(keys, shuffle.order_by, shuffle.field_separator)
     for spec, (part, missing) in zip(shuffle.order_by, ranges, strict=True):
         column = _as_number(part) if spec.numeric else _as_text(part)
-        column = pc.if_else(arrays.to_arrow(missing), constant(b"\0"), column)
+        column = pc.if_else(to_arrow(missing), constant(b"\0"), column)
         columns.append(_inverted(column) if spec.reverse else column)
     return joined(*columns)
 
@@ -45,7 +46,7 @@ def sort_keys(keys: Strings, shuffle: Shuffle) -> Strings:
 def _ranges(keys: Strings, specs: Sequence[KeySpec], separator: bytes) -> Iterator[tuple[Strings, Numbers]]:
     """What each spec picks from the keys, and which keys end before that."""
     fields = Fields(keys, separator, max(max(spec.field, spec.end_field) for spec in specs))
-    limits = arrays.offsets_of(keys)[1:]
+    limits = offsets_of(keys)[1:]
     for spec in specs:
         starts = np.minimum(fields.start(spec.field) + spec.character - 1, limits)
         if not spec.end_field:
@@ -65,16 +66,16 @@ def _as_text(part: Strings) -> Strings:
 def _as_number(part: Strings) -> Strings:
     """The sign, the count of digits before the point, then the digits: exact at any length."""
     sign, whole, fraction = pc.extract_regex(part, _DECIMAL).flatten()
-    signs, wholes, fractions = (np.diff(arrays.offsets_of(piece)) for piece in (sign, whole, fraction))
+    signs, wholes, fractions = (np.diff(offsets_of(piece)) for piece in (sign, whole, fraction))
     lengths = arrays.strings_at(4 * np.arange(len(part) + 1), wholes.astype(">u4").tobytes())
     size = joined(lengths, whole, fraction, b"\0")
-    negative = arrays.to_arrow((signs > 0) & (wholes + fractions > 0))
+    negative = to_arrow((signs > 0) & (wholes + fractions > 0))
     return pc.if_else(negative, joined(b"\1", _inverted(size)), joined(b"\2", size))
 
 
 def _inverted(strings: Strings) -> Strings:
-    offsets = arrays.offsets_of(strings)
-    return arrays.strings_at(offsets - offsets[0], ~np.frombuffer(arrays.bytes_of(strings), np.uint8))
+    offsets = offsets_of(strings)
+    return arrays.strings_at(offsets - offsets[0], ~np.frombuffer(bytes_of(strings), np.uint8))
 
 
 def _valid_utf8(keys: Strings) -> Strings:
@@ -91,11 +92,11 @@ def _java_hashes(strings: Strings, unit: type[np.integer], seed: int) -> Numbers
 
     31 has an inverse, so one running sum of `unit[i] / 31^i` serves all strings.
     """
-    offsets = arrays.offsets_of(strings)
+    offsets = offsets_of(strings)
     if len(strings) > 1 and offsets[-1] - offsets[0] > _HASHED_AT_ONCE:
         halves = strings[: len(strings) // 2], strings[len(strings) // 2 :]
         return np.concatenate([_java_hashes(half, unit, seed) for half in halves])
-    units = np.frombuffer(arrays.bytes_of(strings), unit).astype(np.uint32)
+    units = np.frombuffer(bytes_of(strings), unit).astype(np.uint32)
     edges = (offsets - offsets[0]) // np.dtype(unit).itemsize
     powers = _powers(31, len(units))
     sums = np.zeros(len(units) + 1, np.uint32)

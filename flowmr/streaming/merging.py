@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from flowmr.runtime import arrays
-from flowmr.runtime.spill import Span
-from flowmr.runtime.task import TaskState
+from flowmr.core.data.columns import offsets_of, to_arrow
+from flowmr.runtime.exchange.spill import Span
+from flowmr.runtime.task.state import TaskState
 from flowmr.streaming.pairs import Rows, together
 from flowmr.streaming.sorting import order_of, sort_indices
 
@@ -70,7 +70,7 @@ def _merge(runs: Sequence[Run], task: TaskState) -> Iterator[Rows]:
             if (cursor.first, number) <= (bound, owner)
         ]
         rows = together(taken)
-        yield rows.take(arrays.to_arrow(sort_indices(order_of(rows)))) if len(taken) > 1 else rows
+        yield rows.take(to_arrow(sort_indices(order_of(rows)))) if len(taken) > 1 else rows
 
 
 class _Cursor:
@@ -97,7 +97,7 @@ class _Cursor:
         self.rows = together(batches) if batches else None
         if self.rows is not None:
             order = order_of(self.rows)
-            self._offsets, self._data = arrays.offsets_of(order).data, memoryview(order.buffers()[2])
+            self._offsets, self._data = offsets_of(order).data, memoryview(order.buffers()[2])
             self.first, self.last = self._key(0), self._key(len(order) - 1)
 
     def _key(self, index: int) -> bytes:
@@ -109,7 +109,7 @@ def _piece_size(task: TaskState) -> int:
 
 
 def _pieces(rows: Rows, task: TaskState) -> Iterator[bytes]:
-    strings = [arrays.offsets_of(column) for column in rows.columns if column.type == pa.large_binary()]
+    strings = [offsets_of(column) for column in rows.columns if column.type == pa.large_binary()]
     starts = _BYTES_PER_ROW * np.arange(len(rows) + 1) + np.sum(strings, axis=0)
     edges = np.searchsorted(starts, np.arange(starts[0], starts[-1], _piece_size(task)))
     for start, stop in pairwise(dict.fromkeys([*edges.tolist(), len(rows)])):

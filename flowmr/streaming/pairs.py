@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flowmr.runtime import arrays
-from flowmr.runtime.arrays import Numbers, Strings
+from flowmr.core.data.columns import Numbers, bytes_of, offsets_of, to_arrow, to_numpy
+from flowmr.runtime.kernels import strings as arrays
+from flowmr.runtime.kernels.strings import Strings
 from flowmr.streaming.fields import Fields, constant, joined, slices
 from flowmr.streaming.layout import Cut
 
@@ -19,11 +20,11 @@ _BLOCK = 256 << 10
 
 
 def rows_of(keys: Strings, values: Strings, counts: Numbers) -> Rows:
-    return pa.RecordBatch.from_arrays([keys, values, arrays.to_arrow(counts)], ["key", "value", "count"])
+    return pa.RecordBatch.from_arrays([keys, values, to_arrow(counts)], ["key", "value", "count"])
 
 
 def pairs_in(rows: Rows) -> int:
-    return int(arrays.to_numpy(rows["count"]).sum())
+    return int(to_numpy(rows["count"]).sum())
 
 
 def together(batches: Sequence[Rows]) -> Rows:
@@ -34,7 +35,7 @@ def together(batches: Sequence[Rows]) -> Rows:
 
 
 def cut_lines(lines: Strings, cut: Cut) -> tuple[Strings, Strings]:
-    offsets = arrays.offsets_of(lines)
+    offsets = offsets_of(lines)
     starts, ends = offsets[:-1], offsets[1:] - 1
     if cut.separator is None:  # Hadoop then has no value, and prints that as Java does
         return slices(lines, starts, ends), pa.repeat(constant(b"(null)"), len(lines))
@@ -57,16 +58,16 @@ def rejoined(block: bytes, cut: Cut, separator: bytes | None) -> bytes:
     """
     if cut.separator is None:
         return block
-    return bytes(arrays.bytes_of(join_pairs(*cut_lines(arrays.lines_of(block), cut), separator)))
+    return bytes(bytes_of(join_pairs(*cut_lines(arrays.lines_of(block), cut), separator)))
 
 
 def blocks_of(rows: Rows, separator: bytes | None) -> Iterator[bytes]:
     """A line for each pair, in small blocks however often one repeats."""
     lines = join_pairs(rows["key"], rows["value"], separator)
-    counts, sizes = arrays.to_numpy(rows["count"]), np.diff(arrays.offsets_of(lines))
+    counts, sizes = to_numpy(rows["count"]), np.diff(offsets_of(lines))
     ends, byte_ends = np.cumsum(counts), np.cumsum(counts * sizes)
     if ends[-1] == len(lines):
-        yield bytes(arrays.bytes_of(lines))
+        yield bytes(bytes_of(lines))
         return
     byte_edges = np.arange(_BLOCK, byte_ends[-1], _BLOCK)
     at = np.searchsorted(byte_ends, byte_edges)
@@ -74,4 +75,4 @@ def blocks_of(rows: Rows, separator: bytes | None) -> Iterator[bytes]:
     for start, stop in pairwise(dict.fromkeys([0, *edges, ends[-1]])):
         first, last = np.searchsorted(ends, [start + 1, stop])
         repeats = np.diff(np.minimum(ends[first : last + 1], stop), prepend=start)
-        yield bytes(arrays.bytes_of(lines.take(arrays.to_arrow(np.arange(first, last + 1).repeat(repeats)))))
+        yield bytes(bytes_of(lines.take(to_arrow(np.arange(first, last + 1).repeat(repeats)))))

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from flowmr.core.errors import InputError
-from flowmr.io.addresses import has_wildcard, pin, shown
-from flowmr.io.listing import InputFile, list_files
-from flowmr.io.store import Entry, Store, hidden, store_for
+from flowmr.io.storage.addresses import has_wildcard, pin, shown
+from flowmr.io.storage.listing import InputFile, list_files
+from flowmr.io.storage.store import Entry, Store, hidden, store_for
 from flowmr.streaming.properties import unsupported
 
 Nesting = Literal["refuse", "read", "ignore"]

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from flowmr.core.errors import PlanError
 from flowmr.dsl.commands import abridged
-from flowmr.plan.ops import Label
-from flowmr.runtime.child import Command
+from flowmr.plan.nodes import Label
+from flowmr.runtime.process.command import Command
 from flowmr.streaming.properties import Properties, unsupported
 
 T = TypeVar("T")

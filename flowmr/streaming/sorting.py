@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowmr.runtime import arrays
-from flowmr.runtime.arrays import Numbers, Strings
+from flowmr.core.data.columns import Numbers, to_arrow, to_numpy
+from flowmr.runtime.kernels import strings as arrays
+from flowmr.runtime.kernels.strings import Strings
 from flowmr.streaming import key_fields
 from flowmr.streaming.layout import Cut, Shuffle
 from flowmr.streaming.pairs import Rows, cut_lines, rows_of
@@ -38,23 +39,23 @@ def sorted_runs(batch: list[Strings], cut: Cut, shuffle: Shuffle) -> list[tuple[
     """
     encoded = pc.dictionary_encode(pa.chunked_array(batch))
     batch.clear()
-    line_numbers = np.concatenate([arrays.to_numpy(chunk.indices) for chunk in encoded.chunks])
+    line_numbers = np.concatenate([to_numpy(chunk.indices) for chunk in encoded.chunks])
     rows = rows_of(*cut_lines(encoded.chunks[-1].dictionary, cut), np.bincount(line_numbers))
     del encoded
     keys, key_numbers = arrays.distinct(rows["key"])
     order = keys
     if shuffle.order_by:
         order = key_fields.sort_keys(keys, shuffle)
-        rows = rows.append_column("order", order.take(arrays.to_arrow(key_numbers)))
+        rows = rows.append_column("order", order.take(to_arrow(key_numbers)))
     ranks = _ranks(order)
     partitions = np.zeros(len(keys), np.int64)
     if shuffle.partitions > 1:
         partitions += key_fields.partitions_of(keys, shuffle)
         ranks = np.unique(partitions * len(keys) + ranks, return_inverse=True)[1]
     picks, counts = _in_order(ranks[key_numbers], line_numbers)
-    rows = rows.take(arrays.to_arrow(picks))
+    rows = rows.take(to_arrow(picks))
     if counts is not None:
-        rows = rows.set_column(2, "count", arrays.to_arrow(counts))
+        rows = rows.set_column(2, "count", to_arrow(counts))
     partitions = partitions[key_numbers[picks]]
     edges = [*_starts_of_repeats(partitions), len(picks)]
     return [(int(partitions[start]), rows[start:stop]) for start, stop in pairwise(edges)]
@@ -80,7 +81,7 @@ def _ranks(strings: Strings) -> Numbers:
     rises = np.ones(len(order) + 1, bool)
     rises[1:-1] = np.diff(numbers[order]) != 0
     if len(tied := np.flatnonzero(~(rises[:-1] & rises[1:]))):
-        whole = arrays.to_numpy(pc.rank(strings.take(arrays.to_arrow(order[tied])), tiebreaker="dense"))
+        whole = to_numpy(pc.rank(strings.take(to_arrow(order[tied])), tiebreaker="dense"))
         among_tied = arrays.stable_order(whole.astype(np.int64))
         order[tied] = order[tied][among_tied]
         rises[tied[1:]] = np.diff(whole[among_tied]) != 0

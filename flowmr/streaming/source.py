@@ -8,13 +8,14 @@ from functools import partial
 from itertools import accumulate, islice, pairwise
 from typing import Any, Literal, NamedTuple
 
-from flowmr.core.chunks import Chunk, Origin
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.origins import Origin
 from flowmr.core.errors import InputError
-from flowmr.io.addresses import shown
-from flowmr.io.lines import BLOCK
-from flowmr.io.listing import InputFile
+from flowmr.io.formats.lines import BLOCK
 from flowmr.io.source import Planning, Reading, Source, Split
-from flowmr.runtime.piping import LongLine, whole_lines
+from flowmr.io.storage.addresses import shown
+from flowmr.io.storage.listing import InputFile
+from flowmr.runtime.operators.pipe import LongLine, whole_lines
 from flowmr.streaming.layout import Cut
 from flowmr.streaming.paths import Nesting, find_inputs
 
@@ -92,10 +93,10 @@ class TextInput(Source[bytes]):
             for each in ranges
         ]
 
-    def chunks(self, split: Split, reading: Reading) -> Iterator[Chunk]:
+    def batches(self, split: Split, reading: Reading) -> Iterator[Batch]:
         for offset, block in _blocks(split.detail):
             if fed := self._fed(block, offset):
-                yield Chunk([fed], Origin(reading.place))
+                yield Batch([fed], Origin(reading.place))
 
     def paths(self, splits: Sequence[Split]) -> Iterable[str]:
         return dict.fromkeys(split.name for split in splits)
@@ -117,14 +118,15 @@ class TextInput(Source[bytes]):
                 b"%d%b%b\n" % (at, separator, line)
                 for line, at in zip(text.splitlines(), offsets, strict=False)
             )
-        from flowmr.runtime import arrays
+        from flowmr.core.data.columns import bytes_of
+        from flowmr.runtime.kernels import strings as arrays
         from flowmr.streaming import pairs
 
         keys, values = pairs.cut_lines(arrays.lines_of(with_line_feeds(text)), cut)
         lines = pairs.join_pairs(
             values if parts == "value" else keys, values, separator if parts == "both" else None
         )
-        return bytes(arrays.bytes_of(lines))
+        return bytes(bytes_of(lines))
 
 
 def with_line_feeds(block: bytes) -> bytes:

@@ -12,11 +12,11 @@ from functools import partial
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from flowmr.core.chunks import Chunk, batched
-from flowmr.io.writer import Output, Writer
-from flowmr.plan.ops import Label, Read, Write
-from flowmr.runtime.child import Command
-from flowmr.runtime.task import TaskState
+from flowmr.core.data.batch import Batch, batched
+from flowmr.io.formats.writer import Output, Writer
+from flowmr.plan.nodes import Label, Write
+from flowmr.runtime.process.command import Command
+from flowmr.runtime.task.state import TaskState
 from flowmr.streaming.layout import Cut, Shuffle
 from flowmr.streaming.source import TextInput
 from flowmr.streaming.workplace import Kit, Workplace
@@ -50,15 +50,15 @@ class MapTask:
     shuffle: Shuffle
     output_separator: bytes
 
-    def __call__(self, chunks: Iterator[Chunk], task: TaskState, /) -> Iterator[Chunk]:
+    def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
         from flowmr.streaming import merging, pairs, sorting
 
-        head = task.program.lanes[task.spec.lane].head
-        if isinstance(head, Read) and not task.spec.splits:
+        source = task.stage.branches[task.spec.branch].input.source
+        if source and not task.spec.splits:
             return
         workplace = Workplace(self.kit, task, is_map=True)
-        blocks = _records(chunks)
-        if isinstance(head, Read) and isinstance(head.source, TextInput):
+        blocks = _records(batches)
+        if isinstance(source, TextInput):
             blocks = _read(blocks, task)
         if self.mapper:
             blocks = workplace.run(self.mapper, blocks)
@@ -68,14 +68,14 @@ class MapTask:
             )
             return
         # One batch is sorted while the mapper writes the next.
-        batches = sorting.batches(blocks, min(task.room * 3 // 4, _LARGEST_SORT))
+        loads = sorting.batches(blocks, min(task.room * 3 // 4, _LARGEST_SORT))
         sort = partial(sorting.sorted_runs, cut=self.cut, shuffle=self.shuffle)
-        for partition, rows in chain.from_iterable(_in_background(sort, batches, task)):
+        for partition, rows in chain.from_iterable(_in_background(sort, loads, task)):
             for run in self._combined(rows, workplace, task):
                 task.report.records_out += pairs.pairs_in(run)
                 for payloads in batched(merging.payloads([run], task)):
                     task.report.records_out -= len(payloads)
-                    yield Chunk([(partition, payload) for payload in payloads])
+                    yield Batch([(partition, payload) for payload in payloads])
 
     def _combined(self, rows: "Rows", workplace: Workplace, task: TaskState) -> Iterator["Rows"]:
         """Sorted runs. As in Hadoop, what a combiner writes stays in the partition that it read."""
@@ -99,13 +99,13 @@ class ReduceTask:
     output_separator: bytes | None
     """`None` if there are only keys to write."""
 
-    def __call__(self, chunks: Iterator[Chunk], task: TaskState, /) -> Iterator[Chunk]:
+    def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
         from flowmr.streaming import merging, pairs
 
-        merge = merging.merged(_records(chunks), task)
+        merge = merging.merged(_records(batches), task)
         task.report.records_in = 0
 
-        def batches() -> Iterator["Rows"]:
+        def merged() -> Iterator["Rows"]:
             # The next rows are merged while the reducer reads these.
             for rows in _in_background(partial(next, merge), repeat(None), task):
                 if rows is None:
@@ -113,7 +113,7 @@ class ReduceTask:
                 task.report.records_in += pairs.pairs_in(rows)
                 yield rows
 
-        return _written(self._reduced(batches(), task), task)
+        return _written(self._reduced(merged(), task), task)
 
     def _reduced(self, batches: Iterator["Rows"], task: TaskState) -> Iterator[bytes]:
         from flowmr.streaming import aggregate, pairs
@@ -132,13 +132,13 @@ class ReduceTask:
 
 
 class BlockWriter(Writer):
-    def write(self, chunks: Iterator[list[bytes]], output: Output) -> None:
-        for blocks in chunks:
+    def write(self, batches: Iterator[Batch], output: Output) -> None:
+        for blocks in map(Batch.rows, batches):
             output.write(b"".join(blocks))
 
 
-def _records(chunks: Iterable[Chunk]) -> Iterator[Any]:
-    return (record for chunk in chunks for record in chunk.records)
+def _records(batches: Iterable[Batch]) -> Iterator[Any]:
+    return (record for batch in batches for record in batch.rows())
 
 
 def _read(blocks: Iterable[bytes], task: TaskState) -> Iterator[bytes]:
@@ -147,14 +147,14 @@ def _read(blocks: Iterable[bytes], task: TaskState) -> Iterator[bytes]:
         yield block
 
 
-def _written(blocks: Iterable[bytes], task: TaskState) -> Iterator[Chunk]:
-    output = task.program.output
+def _written(blocks: Iterable[bytes], task: TaskState) -> Iterator[Batch]:
+    output = task.stage.output.node
     writes_blocks = isinstance(output, Write) and isinstance(
         getattr(output.sink, "writer", None), BlockWriter
     )
     for block in blocks:
         task.report.records_out += block.count(b"\n") - 1 if writes_blocks else 0
-        yield Chunk([block])
+        yield Batch([block])
 
 
 def _in_background(function: Callable[[Any], T], items: Iterable[Any], task: TaskState) -> Iterator[T]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowmr.io.addresses import is_url, shown
-from flowmr.runtime.cargo import Cargo, found_in
-from flowmr.runtime.child import Child, Command, Venue, input_name
-from flowmr.runtime.piping import lines_through
-from flowmr.runtime.task import TaskState
+from flowmr.io.storage.addresses import is_url, shown
+from flowmr.runtime.operators.pipe import lines_through
+from flowmr.runtime.process.command import Child, Command, Venue, input_name
+from flowmr.runtime.process.side_files import Cargo, found_in
+from flowmr.runtime.task.state import TaskState
 from flowmr.streaming.properties import Properties
 from flowmr.streaming.source import Range, with_line_feeds
 

@@ -7,8 +7,8 @@ from copy import deepcopy
 from typing import Any, Self
 
 from flowmr.core.errors import PlanError
-from flowmr.driver.config import pinned
-from flowmr.driver.settings import Settings
+from flowmr.core.settings.values import Settings
+from flowmr.driver.session import pinned
 from flowmr.dsl.pipeline import Pipeline
 from flowmr.testing.commands import as_line, streamed
 from flowmr.testing.inputs import Given

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from flowmr.core.data.batch import Batch
 from flowmr.dsl.pipeline import Pipeline
-from flowmr.io.text import encode_lines
+from flowmr.io.formats.text import encode_lines
 
 Command = str | Sequence[str | os.PathLike[str]]
 
@@ -31,4 +32,4 @@ def key_and_value(line: str) -> tuple[str, str]:
 
 def as_line(expected: Any) -> Any:
     """A pair stands for the line that would be written for it."""
-    return encode_lines([expected]).decode()[:-1] if isinstance(expected, tuple) else expected
+    return encode_lines(Batch([expected])).decode()[:-1] if isinstance(expected, tuple) else expected

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cmp_to_key
 from typing import Any, NamedTuple, Self
 
-from flowmr.core.chunks import Chunk, batched, keyed_chunk
+from flowmr.core.data.batch import Batch, batched, keyed
+from flowmr.core.data.keys import kind_of
 from flowmr.core.errors import PlanError
-from flowmr.core.keys import kind_of
 from flowmr.dsl.classic import as_pair, each_pair
 from flowmr.dsl.pipeline import Grouped, Pipeline
-from flowmr.plan import ops
-from flowmr.runtime.task import TaskState
+from flowmr.plan import nodes
+from flowmr.runtime.task.state import TaskState
 from flowmr.testing.base import Driver, Outputs
 from flowmr.testing.commands import Command, is_command, key_and_value
 
@@ -57,7 +57,7 @@ class ReduceDriver(Driver):
     def _build(self, inputs: Mapping[str, Pipeline[Any]]) -> Outputs:
         if is_command(self._reducer):
             return self._commands(inputs["input"].map_values(_each), reducer=self._reducer)
-        groups = inputs["input"].node.then(ops.Transform(ops.Label("the test's groups"), _keyed))
+        groups = inputs["input"].plan.then(nodes.Transform(nodes.Label("the test's groups"), _keyed))
         return Grouped(groups).reduce(self._reducer)
 
     def _gives_lines(self) -> bool:
@@ -187,20 +187,20 @@ def _streams(mappers: Iterable[Any], stage: _Stage) -> bool:
 
 
 def _reduced(pairs: Pipeline[Any], stage: _Stage) -> Pipeline[Any]:
-    groups = pairs.group_by_key(stage.sort_by, reverse=stage.reverse).node
-    in_order = groups.then(ops.Transform(ops.Label("order the keys"), _by_key))
+    groups = pairs.group_by_key(stage.sort_by, reverse=stage.reverse).plan
+    in_order = groups.then(nodes.Transform(nodes.Label("order the keys"), _by_key))
     return Grouped(in_order).reduce(each_pair if stage.reducer is None else stage.reducer)
 
 
-def _keyed(chunks: Iterator[Chunk], task: TaskState) -> Iterator[Chunk]:
+def _keyed(batches: Iterator[Batch], task: TaskState) -> Iterator[Batch]:
     """So that a failure names its key."""
-    return (keyed for chunk in chunks for keyed in map(keyed_chunk, batched(chunk.records)))
+    return (keyed(batch.rows()) for batch in batches)
 
 
-def _by_key(chunks: Iterator[Chunk], task: TaskState) -> Iterator[Chunk]:
+def _by_key(batches: Iterator[Batch], task: TaskState) -> Iterator[Batch]:
     order = cmp_to_key(_compare)
-    groups = (group for chunk in chunks for group in chunk.records)
-    return map(keyed_chunk, batched(sorted(groups, key=lambda group: order(group[0]))))
+    groups = (group for batch in batches for group in batch.rows())
+    return map(keyed, batched(sorted(groups, key=lambda group: order(group[0]))))
 
 
 def _compare(a: Any, b: Any) -> int:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowmr.core import pickling
-from flowmr.core.capture import snapshot
+from flowmr.core.data import pickling
+from flowmr.core.shipping.function import snapshot
 from flowmr.dsl.pipeline import Pipeline
 from flowmr.io.source import Planning, Source, Split
 

@@ -6,8 +6,9 @@ import pytest
 
 from flowmr.core.errors import ClusterError
 from flowmr.core.hints import suggest
-from flowmr.driver.config import configure, current_settings
-from flowmr.driver.registry import backend_class, backend_names
+from flowmr.core.settings.backend_names import backend_names
+from flowmr.driver.backends import backend_class
+from flowmr.driver.session import configure, current_settings
 
 _FIXTURE = "flowmr_backend"
 _QUICKEST = ["inline", "local"]

@@ -75,7 +75,7 @@ def test_the_programs_own_ray_connection_is_used_and_left_open(machine, start_dr
     cluster = RayCluster([machine])
     driver = start_driver(machine, {"FLOWMR_BACKEND": "ray", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
     job = "result = Pipeline.from_items([0]).map(lambda _: ray.get_runtime_context().gcs_address).collect()"
-    driver.run("import os, ray; from flowmr.driver.registry import shutdown")
+    driver.run("import os, ray; from flowmr import shutdown")
     assert driver.run(f"with configure(address={cluster.address!r}): {job}") == [cluster.address]
     driver.run("shutdown(); os.environ['RAY_AUTH_MODE'] = 'disabled'; ray._raylet.Config.initialize('')")
     driver.run(f"ray.init({cluster.address!r}, log_to_driver=False)")

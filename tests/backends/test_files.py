@@ -3,9 +3,9 @@ import os
 import pytest
 
 from flowmr.core.errors import BlockLost, FlowError
-from flowmr.runtime.blockfiles import BlockFiles, extents, read_block, write_blocks
-from flowmr.runtime.readahead import ReadAhead
-from flowmr.runtime.scratch import Scratch
+from flowmr.core.scratch import Scratch
+from flowmr.runtime.exchange.block_files import BlockFiles, extents, read_block, write_blocks
+from flowmr.runtime.exchange.read_ahead import ReadAhead
 
 
 def store(files, group, *blocks):
@@ -50,7 +50,7 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
 def test_only_folders_of_ended_processes_are_cleared(tmp_path, machine):
     in_use = Scratch(str(tmp_path))
     (tmp_path / "flowmr-tmp-of-a-user").mkdir()
-    script = f"from flowmr.runtime.scratch import Scratch; print(Scratch({str(tmp_path)!r}).path)"
+    script = f"from flowmr.core.scratch import Scratch; print(Scratch({str(tmp_path)!r}).path)"
     stale = machine.python(script).strip()
     assert os.path.isdir(stale)
     Scratch(str(tmp_path)).remove()

@@ -6,8 +6,12 @@ import zipfile
 import pytest
 
 from flowmr import FlowError, Pipeline
-from flowmr.driver import shipping
-from flowmr.driver.shipping import gather_code, own_modules
+from flowmr.core.shipping import modules as shipping
+from flowmr.core.shipping.modules import own_modules, pack_code
+
+
+def gather_code(names):
+    return pack_code(own_modules(names), (), None)
 
 
 @pytest.fixture
@@ -119,13 +123,13 @@ def test_two_versions_never_run_at_once(write, machine, tmp_path):
     script = f"""
         import pathlib, sys, time
         from concurrent.futures import ThreadPoolExecutor
-        from flowmr.driver.shipping import gather_code
-        from flowmr.runtime.code import activated
+        from flowmr.core.shipping.modules import own_modules, pack_code
+        from flowmr.core.shipping.importing import activated
         sys.path.append({str(tmp_path)!r})
         versions = []
         for number in range(12):
             pathlib.Path(sys.path[-1], "mymodule.py").write_text(f"X = {{number}}")
-            versions.append(gather_code(["mymodule"]))
+            versions.append(pack_code(own_modules(["mymodule"]), (), None))
         def task(number):
             with activated(versions[number]):
                 time.sleep(0.002)

@@ -13,8 +13,8 @@ from command_line import flowmr_command, flowmr_json, python, write_files
 from flowmr.cli.bundle import Bundle, Contents
 from flowmr.cli.loading import load
 from flowmr.cli.packing import pack
+from flowmr.core.shipping.bundle_files import File
 from flowmr.jobs.errors import UsageError
-from flowmr.runtime.files import File
 
 # Every later release must run it: never make it anew.
 FORMAT_1 = zlib.decompress(

@@ -17,7 +17,7 @@ from hosts import wait_until
 
 SHOW_SETTINGS = """
     import json, sys
-    from flowmr.driver.config import current_settings
+    from flowmr.driver.session import current_settings
     now = current_settings()
     print(json.dumps([sys.argv[1:], now.backend, now.workers, now.split_size, now.params]))
 """

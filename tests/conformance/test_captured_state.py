@@ -15,7 +15,7 @@ import pytest
 import flowmr
 from command_line import all_bytes
 from flowmr import Pipeline
-from flowmr.core.capture import Function
+from flowmr.core.shipping.function import Function
 
 
 def dealt(records, tasks):

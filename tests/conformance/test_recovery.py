@@ -14,7 +14,7 @@ import pytest
 
 import flowmr
 from flowmr import FlowError, JobError, Pipeline
-from flowmr.runtime.task import current_task
+from flowmr.runtime.task.state import current_task
 
 
 @pytest.fixture
@@ -148,7 +148,7 @@ def test_a_damaged_spill_file_is_noticed_even_if_the_reducer_hides_the_error(bac
 
 
 def test_a_relayed_exchange_keeps_input_order(inline, monkeypatch, tmp_path):
-    monkeypatch.setattr("flowmr.driver.sizing._MOST_DIRECT_BLOCKS", 1000)
+    monkeypatch.setattr("flowmr.planner.sizing._MOST_DIRECT_BLOCKS", 1000)
     pairs = Pipeline.from_items(range(6400)).key_by(lambda n: n % 200)
     with flowmr.configure(partitions=70, split_size=1):
         result = (

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from command_line import python, write_files
-from flowmr.driver.machine import usable_cores
+from flowmr.core.settings.machine import usable_cores
 
 FILES = {
     "options.py": """

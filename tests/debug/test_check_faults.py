@@ -215,7 +215,7 @@ def test_a_function_that_raises_is_told_from_others_of_its_name():
     assert "ValueError" in fault_of(pipeline)
     with pytest.raises(CheckError) as caught:
         pipeline.check()
-    assert caught.value.site == pipeline.node.op.label.site
+    assert caught.value.site == pipeline.plan.node.label.site
     assert (caught.value.record, type(caught.value.__cause__)) == ("to", ValueError)
     assert "flowmr replay" not in str(caught.value)
 

@@ -15,9 +15,9 @@ import pytest
 
 import flowmr
 from flowmr import JobError, Pipeline
-from flowmr.core import pickling
-from flowmr.driver import failure_records
-from flowmr.driver.failure_records import ReplayError, load
+from flowmr.core.data import pickling
+from flowmr.debug.replay import failure_records
+from flowmr.debug.replay.failure_records import ReplayError, load
 
 
 @pytest.fixture

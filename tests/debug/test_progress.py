@@ -16,7 +16,8 @@ from jupyter_client.manager import start_new_kernel
 
 import flowmr
 from flowmr import Pipeline
-from flowmr.driver.events import JobFinished, ResultReady, StageFinished, TaskRetried, listening
+from flowmr.driver.session import listening
+from flowmr.report.events import ActionEnded, JobFinished, ResultReady, StageFinished, TaskRetried
 
 HEADER = """
 import os, sys, time, flowmr
@@ -77,7 +78,9 @@ def test_a_hundred_rounds_share_their_rows():
 
 def test_a_short_job_draws_and_imports_nothing():
     code = "flowmr.configure(backend='inline')\nPipeline.from_items('ab').count()\n"
-    assert on_terminal(code + "print({'rich', 'jinja2', 'flowmr.report'} & set(sys.modules))")[1] == "set()"
+    assert (
+        on_terminal(code + "print({'rich', 'jinja2', 'flowmr.report.bars'} & set(sys.modules))")[1] == "set()"
+    )
 
 
 def test_progress_can_be_turned_off():
@@ -110,8 +113,8 @@ def test_listeners_and_the_log_hear_of_a_retry_and_count_each_task_once(tmp_path
     assert [event.task for event in events if isinstance(event, TaskRetried)] == [
         result.stages[0].lost_attempts[0].task
     ]
-    assert list(map(type, events[-3:])) == [StageFinished, JobFinished, ResultReady]
-    stage = events[-3].stage
+    assert list(map(type, events[-4:])) == [StageFinished, JobFinished, ResultReady, ActionEnded]
+    stage = events[-4].stage
     assert (stage.tasks_done, stage.records_in, stage.retries) == (stage.tasks, 4, 1)
     assert stage.counters == result.counters == {"seen": 4}
     assert "Finished from_items(4) | map(fragile)" in caplog.text and "A listener failed" in caplog.text

@@ -5,12 +5,10 @@ import os
 import random
 import signal
 import sys
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from flowmr.runtime.inputs import Inputs
-from flowmr.runtime.task import current_task
+from flowmr.runtime.task.state import current_task
 
 MUST_SURVIVE = ("kill worker", "cut block", "corrupt block", "corrupt spill")
 MAY_FAIL = (
@@ -64,7 +62,7 @@ class Fault:
         if self.kind == "fail worker file operation":
             self._at_file_operation(3, self._fail_operation)
             task.cleanup.callback(disarm)
-        elif self.kind in ("cut block", "corrupt block") and any(task.spec.ports) and self.claim():
+        elif self.kind in ("cut block", "corrupt block") and any(task.spec.inputs) and self.claim():
             spoil_next_block(lambda block: self._spoilt(block, chance))
 
     def on_record(self):
@@ -117,15 +115,14 @@ def disarm():
 
 def spoil_next_block(spoil):
     """Ray's objects cannot be changed where they lie, so on every backend a block is spoilt on arrival."""
-    callers = (frame.f_locals.get("inputs") for frame, _ in traceback.walk_stack(sys._getframe()))
-    inputs = next(each for each in callers if isinstance(each, Inputs))
-    honest = inputs._fetch
+    task = current_task()
+    honest = task._fetch
 
     def spoiling(position):
-        inputs._fetch = honest
+        task._fetch = honest
         return spoil(bytes(honest(position)))
 
-    inputs._fetch = spoiling
+    task._fetch = spoiling
 
 
 def _audit(event, arguments):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import flowmr
 from flowmr import JobError, Pipeline, agg
-from flowmr.io.csv_rows import RowParser
-from flowmr.runtime import columns
+from flowmr.io.formats.csv.row_parser import RowParser
+from flowmr.runtime.task.fused_loop import FusedLoop
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -109,8 +109,8 @@ def test_no_row_or_pair_is_made_for_an_ordinary_file(save, monkeypatch, quote):
     )
     rows = Pipeline.read(save("a.csv", "k,v,day\r\n" + lines), types={"v": int, "day": date}, missing=["NA"])
     rows.write("a.parquet")
-    monkeypatch.delattr(RowParser, "chunks")
-    monkeypatch.delattr(columns, "fold")
+    monkeypatch.delattr(RowParser, "batches")
+    monkeypatch.delattr(FusedLoop, "over")
     for table in (rows, Pipeline.read("a.parquet")):
         found = dict(table.key_by("k", "v").combine((max, agg.count)).collect())
         assert found == {"é0": (99, 30), "é1": (97, 30), "é2": (98, 30)}
@@ -139,7 +139,7 @@ def test_exact_means_and_totals_stay_in_bulk(monkeypatch):
     pq.write_table(
         pa.table({"k": [0] * 10, "f": floats, "i": [2**63 - 1] * 10}), "a.parquet", row_group_size=4
     )
-    monkeypatch.delattr(columns, "fold")
+    monkeypatch.delattr(FusedLoop, "over")
     rows = Pipeline.read("a.parquet")
     assert rows.key_by("k", "f").combine(agg.mean).collect() == [(0, statistics.mean(floats))]
     assert rows.key_by("k", "i").combine((sum, agg.mean)).collect() == [(0, (10 * (2**63 - 1), 2**63 - 1))]

@@ -25,7 +25,7 @@ from pyarrow import feather, orc
 import flowmr
 from flowmr import Pipeline
 from flowmr.core.errors import InputError, PlanError
-from flowmr.io.compression import CODECS
+from flowmr.io.storage.compression import CODECS
 
 pytestmark = pytest.mark.usefixtures("inline")
 

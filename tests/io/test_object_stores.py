@@ -10,9 +10,10 @@ import pytest
 
 import flowmr
 from flowmr import FlowError, JobError, Pipeline
+from flowmr.core.data.batch import Batch
 from flowmr.core.errors import InputError, OutputError
-from flowmr.io.formats import open_sink
-from flowmr.io.remote_staging import RemoteFolder
+from flowmr.io.commit.remote_staging import RemoteFolder
+from flowmr.io.commit.targets import open_sink
 from flowmr.io.sink import Attempt, Writing
 from object_stores import SECRET, web_server
 
@@ -25,7 +26,7 @@ def staged(bucket, name, line, overwrite=False):
     """A sink that has done all but commit, after one attempt too many, and its receipts."""
     sink = open_sink(f"{bucket.url}/{name}", overwrite=overwrite)
     sink.begin(Writing(storage_options=bucket.options))
-    receipts = [sink.write_chunks(iter([[line]]), Attempt(0, number)) for number in range(2)][1:]
+    receipts = [sink.write_batches(iter([Batch([line])]), Attempt(0, number)) for number in range(2)][1:]
     sink.prepare(receipts)
     return sink, receipts
 

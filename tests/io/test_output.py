@@ -10,12 +10,13 @@ import pytest
 
 import flowmr
 from flowmr import JobError, Pipeline
+from flowmr.core.data.batch import Batch
 from flowmr.core.errors import OutputError, PlanError, TransientError
-from flowmr.io import local_staging
-from flowmr.io.file_sink import FileSink
-from flowmr.io.formats import open_sink
+from flowmr.io.commit import local_staging
+from flowmr.io.commit.file_sink import FileSink
+from flowmr.io.commit.targets import open_sink
+from flowmr.io.formats.text import TextWriter
 from flowmr.io.sink import Attempt, Writing
-from flowmr.io.text import TextWriter
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -28,7 +29,7 @@ def staged(target, line, overwrite=False):
     """A sink that has done all but commit, and its receipts."""
     sink = open_sink(target, overwrite=overwrite)
     sink.begin(Writing())
-    receipts = [sink.write_chunks(iter([[line]]), Attempt(0, 0))]
+    receipts = [sink.write_batches(iter([Batch([line])]), Attempt(0, 0))]
     sink.prepare(receipts)
     return sink, receipts
 
@@ -45,7 +46,7 @@ def test_three_parts_replace_ten(backend):
 def test_only_the_accepted_attempt_is_published():
     sink = open_sink("out")
     sink.begin(Writing())
-    receipts = [sink.write_chunks(iter([[line]]), Attempt(0, 0)) for line in ("lost", "kept", "late")]
+    receipts = [sink.write_batches(iter([Batch([line])]), Attempt(0, 0)) for line in ("lost", "kept", "late")]
     sink.prepare(receipts[1:2])
     sink.commit(receipts[1:2])
     assert (lines_of("out"), os.listdir()) == (["kept"], ["out"])
@@ -53,8 +54,8 @@ def test_only_the_accepted_attempt_is_published():
 
 def test_a_task_that_dies_just_after_writing_its_part_leaves_no_duplicate(backend):
     class DiesOnce(FileSink):
-        def write_chunks(self, chunks, attempt):
-            part = super().write_chunks(chunks, attempt)
+        def write_batches(self, chunks, attempt):
+            part = super().write_batches(chunks, attempt)
             if not os.path.exists(died := self.target + ".died"):
                 Path(died).touch()
                 if backend == "inline":
@@ -133,7 +134,7 @@ def test_a_job_that_is_overtaken_is_told(backend):
     def overtake(line):
         sink = open_sink(target)
         sink.begin(Writing())
-        sink.prepare(receipts := [sink.write_chunks(iter([["winner"]]), Attempt(0, 0))])
+        sink.prepare(receipts := [sink.write_batches(iter([Batch(["winner"])]), Attempt(0, 0))])
         sink.commit(receipts)
         return line
 
@@ -144,8 +145,9 @@ def test_a_job_that_is_overtaken_is_told(backend):
 
 KILLED_OVERWRITE = """
 import os, sys
-from flowmr.io import local_staging
-from flowmr.io.formats import open_sink
+from flowmr.core.data.batch import Batch
+from flowmr.io.commit import local_staging
+from flowmr.io.commit.targets import open_sink
 from flowmr.io.sink import Attempt, Writing
 
 steps_left, can_exchange = int(sys.argv[1]), sys.argv[2] == "True"
@@ -161,7 +163,7 @@ def die_in_time(event, arguments):
 sys.addaudithook(die_in_time)
 sink = open_sink("out", overwrite=True)
 sink.begin(Writing())
-receipts = [sink.write_chunks(iter([["new"]]), Attempt(partition, 0)) for partition in range(2)]
+receipts = [sink.write_batches(iter([Batch(["new"])]), Attempt(partition, 0)) for partition in range(2)]
 sink.prepare(receipts)
 sink.commit(receipts)
 """
@@ -189,12 +191,12 @@ def test_a_driver_killed_at_any_point_of_an_overwrite(can_exchange):
 def test_a_part_that_the_driver_cannot_see_is_never_taken_for_written():
     sink = open_sink("out")
     sink.begin(Writing())
-    part = sink.write_chunks(iter([["a"]]), Attempt(0, 0))
+    part = sink.write_batches(iter([Batch(["a"])]), Attempt(0, 0))
     shutil.rmtree(os.path.dirname(part.path))
     with pytest.raises(OutputError, match="all machines share"):
         sink.prepare([part])
     with pytest.raises(OutputError, match="This worker cannot see"):
-        sink.write_chunks(iter([["a"]]), Attempt(0, 1))
+        sink.write_batches(iter([Batch(["a"])]), Attempt(0, 1))
     sink.abort()
     assert os.listdir() == []
 

@@ -13,7 +13,7 @@ import pytest
 
 import flowmr
 from flowmr import Pipeline
-from flowmr.io import parquet_batches
+from flowmr.io.formats.parquet import decoding as parquet_batches
 
 
 def test_int96_keeps_far_dates_and_nanoseconds(backend):

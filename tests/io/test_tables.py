@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 import flowmr
 from flowmr import FlowError, JobError, Pipeline
 from flowmr.core.errors import InputError
-from flowmr.io import parquet_writer
-from flowmr.io.formats import open_source
+from flowmr.io.formats.parquet import writer as parquet_writer
+from flowmr.io.formats.registry import open_source
 from flowmr.io.source import Planning
 
 pytestmark = pytest.mark.usefixtures("inline")

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 
 import flowmr
 from flowmr import Pipeline
+from flowmr.core.data.batch import Batch
 from flowmr.core.errors import InputError, JobError, PlanError
-from flowmr.io.text import encode_lines
+from flowmr.io.formats.text import encode_lines
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -120,8 +121,8 @@ class Point:
     ],
 )
 def test_how_records_are_spelled(record, line):
-    assert encode_lines([record]) == f"{line}\n".encode()
-    assert encode_lines([[], record]) == f"[]\n{line}\n".encode()  # which cannot take the fast path
+    assert encode_lines(Batch([record])) == f"{line}\n".encode()
+    assert encode_lines(Batch([[], record])) == f"[]\n{line}\n".encode()  # which cannot take the fast path
 
 
 @pytest.mark.parametrize(

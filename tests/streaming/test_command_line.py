@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import flowmr
-from flowmr.driver.config import current_settings
+from flowmr.driver.session import current_settings
 from flowmr.streaming import main
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flowmr
-from flowmr.runtime import arrays
+from flowmr.runtime.kernels import strings as arrays
 from flowmr.streaming import key_fields, pairs, sorting
 from flowmr.streaming.layout import Cut, KeySpec, Shuffle, parse_key_specs
 

@@ -13,8 +13,8 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleT
 from typing import Any, NamedTuple
 
 import flowmr.agg
-from flowmr.core.immutable import ATOMS
-from flowmr.core.variable_uses import names_in
+from flowmr.core.data.immutable import ATOMS
+from flowmr.core.shipping.bytecode import names_in
 from flowmr.debug.check.shapes import shape_of, show
 
 Replay = Callable[[], bool]

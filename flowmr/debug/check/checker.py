@@ -13,12 +13,14 @@ from flowmr.debug.check import plans, verdicts
 from flowmr.debug.check.journal import Journal
 from flowmr.debug.check.trials import Bench
 from flowmr.debug.check.verdicts import Trial, located
-from flowmr.driver.config import current_settings, pinned
-from flowmr.driver.interception import intercepting
-from flowmr.driver.result import Result
+from flowmr.driver.actions import fill
+from flowmr.driver.iteration import unroll
+from flowmr.driver.session import current_settings, intercepting, pinned
 from flowmr.io.items import Items
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node, inputs_first, walk
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan, inputs_first, rewrite, walk
+from flowmr.planner.rules import combine_instead_of_grouping
+from flowmr.report.result import Result
 
 _GROWTH = (1, 10, 100)
 _SECONDS_TO_GROW = 2.0
@@ -51,7 +53,7 @@ class Summary:
         return "\n".join([*lines, *self.notes])
 
 
-def check(roots: Sequence[Node], sample: int) -> Summary:
+def check(roots: Sequence[Plan], sample: int) -> Summary:
     with Checker(sample) as checker:
         checker.check(roots)
     for warning in checker.summary.warnings:
@@ -70,10 +72,10 @@ class Checker:
         self._in_trial = False
         self._misled = False
         """Whether the user's code has been given the result of a sample for that of the whole."""
-        self._behind: dict[ops.Op, Node] = {}
+        self._behind: dict[nodes.Logical, Plan] = {}
         """The plan behind each round of an `iterate`, which keeps only a cache."""
-        self._unrolled: dict[Node, Node] = {}
-        self._reached: dict[ops.Label, bool] = {}
+        self._unrolled: dict[Plan, Plan] = {}
+        self._reached: dict[nodes.Label, bool] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -81,7 +83,7 @@ class Checker:
     def __exit__(self, *exception: object) -> None:
         self._bench.close()
 
-    def check(self, roots: Sequence[Node]) -> Node | None:
+    def check(self, roots: Sequence[Plan]) -> Plan | None:
         """Raises on a fault. For code that needs a result, gives the action on its sample, if that ran."""
         plain = self._plain(roots)
         self._in_trial = True
@@ -89,7 +91,7 @@ class Checker:
             size, trial = self._try(plain)
         finally:
             self._in_trial = False
-        self._misled |= trial.cut_short and not isinstance(roots[0].op, ops.Write)
+        self._misled |= trial.cut_short and not isinstance(roots[0].node, nodes.Write)
         return None if trial.failure else plans.sampled(plain, size, Journal(self._bench.new_path()))[0]
 
     def excuses(self, error: Exception) -> bool:
@@ -98,9 +100,9 @@ class Checker:
             self._warn_of_doubt(error if isinstance(error, FlowError) else repr(error))
         return excused
 
-    def _try(self, roots: Sequence[Node]) -> tuple[int, Trial]:
+    def _try(self, roots: Sequence[Plan]) -> tuple[int, Trial]:
         settings = current_settings()
-        steps = [node.op.label for node in walk(roots)]
+        steps = [plan.node.label for plan in walk(roots)]
         watched = plans.watched_steps(roots)
         # A join, or a rare match of a filter, may take more records to show anything.
         for size in (self._sample * factor for factor in _GROWTH):
@@ -121,20 +123,20 @@ class Checker:
         self._sum_up(here, roots)
         return size, here
 
-    def _in_doubt(self, trial: Trial, roots: Sequence[Node]) -> bool:
+    def _in_doubt(self, trial: Trial, roots: Sequence[Plan]) -> bool:
         """Whether its failure may come only of the records that the sample lacks."""
         assert trial.failure
-        step = trial.failed_step([node.op.label for node in walk(roots)])
+        step = trial.failed_step([plan.node.label for plan in walk(roots)])
         cause = trial.failure.__cause__
         sees_many = cause is None or step in plans.steps_that_see_many(roots)
         lacking = self._misled or (trial.cut_short and sees_many)
         return lacking and verdicts.may_lack_records(cause or trial.failure)
 
-    def _sum_up(self, trial: Trial, roots: Sequence[Node]) -> None:
+    def _sum_up(self, trial: Trial, roots: Sequence[Plan]) -> None:
         summary, watched = self.summary, plans.watched_steps(roots)
-        for node in walk(roots):
-            label = node.op.label
-            if node.inputs and node not in roots and not isinstance(node.op, ops.Cache):
+        for plan in walk(roots):
+            label = plan.node.label
+            if plan.inputs and plan not in roots and not isinstance(plan.node, nodes.Cache):
                 reached = label not in watched or label in trial.reached
                 self._reached[label] = reached or self._reached.get(label, False)
         summary.steps = [located(step) for step, reached in self._reached.items() if reached]
@@ -154,40 +156,40 @@ class Checker:
     def _warn_of_doubt(self, error: Exception | str) -> None:
         self._warn(f"The check stopped at an error that may come only of what the sample lacks: {error}")
 
-    def _plain(self, roots: Sequence[Node]) -> list[Node]:
+    def _plain(self, roots: Sequence[Plan]) -> list[Plan]:
         """The plan with each `iterate` unrolled, and with nothing cached, so that every step is tried."""
-        plain: dict[Node, Node] = {}
-        for node in inputs_first(roots, self._inputs_of):
-            inputs = tuple(plain[needed] for needed in self._inputs_of(node))
-            is_round = isinstance(node.op, ops.Iterate) or node.op in self._behind
-            plain[node] = inputs[0] if is_round else plans.emptied(Node(node.op, inputs))
-        return [plain[root] for root in roots]
+        plain: dict[Plan, Plan] = {}
+        for plan in inputs_first(roots, self._inputs_of):
+            inputs = tuple(plain[needed] for needed in self._inputs_of(plan))
+            is_round = isinstance(plan.node, nodes.Iterate) or plan.node in self._behind
+            plain[plan] = inputs[0] if is_round else plans.emptied(Plan(plan.node, inputs))
+        return rewrite([plain[root] for root in roots], down=combine_instead_of_grouping)
 
-    def _inputs_of(self, node: Node) -> Sequence[Node]:
-        if isinstance(node.op, ops.Iterate):
-            if node not in self._unrolled:
-                self._unrolled[node] = self._unroll(node.op, *node.inputs)
-            return [self._unrolled[node]]
-        return [self._behind[node.op]] if node.op in self._behind else node.inputs
+    def _inputs_of(self, plan: Plan) -> Sequence[Plan]:
+        if isinstance(plan.node, nodes.Iterate):
+            if plan not in self._unrolled:
+                self._unrolled[plan] = self._unroll(plan.node, *plan.inputs)
+            return [self._unrolled[plan]]
+        return [self._behind[plan.node]] if plan.node in self._behind else plan.inputs
 
-    def _unroll(self, op: ops.Iterate, start: Node) -> Node:
+    def _unroll(self, node: nodes.Iterate, start: Plan) -> Plan:
         try:
             with pinned(self._bench.settings(current_settings())), intercepting(self._stand_in):
-                return op.unroll(start, most_rounds=_MOST_ROUNDS)
+                return unroll(node, start, fill, _MOST_ROUNDS)
         except Exception as error:
             if not (isinstance(error, _NoResult) or self.excuses(error)):
                 raise
             return start
 
-    def _stand_in(self, roots: Sequence[Node]) -> Node | Result | None:
+    def _stand_in(self, roots: Sequence[Plan]) -> Plan | Result | None:
         """What takes the place of an action that a round calls."""
         if self._in_trial or threading.current_thread() is not self._thread:
             return None
         root, source = roots[0], roots[0].inputs[0]
-        if isinstance(source.op, ops.Cache) and source.op.label is root.op.label:
+        if isinstance(source.node, nodes.Cache) and source.node.label is root.node.label:
             # The end of a round. Its steps are checked with whatever reads them.
-            self._behind[source.op] = source.inputs[0]
-            return Node(ops.Read(root.op.label, Items([]))).then(root.op)
+            self._behind[source.node] = source.inputs[0]
+            return Plan(nodes.Read(root.node.label, Items([]))).then(root.node)
         if (on_sample := self.check(roots)) is None:
             raise _NoResult
-        return Result([], Counter(), [], []) if isinstance(root.op, ops.Write) else on_sample
+        return Result([], Counter(), [], []) if isinstance(root.node, nodes.Write) else on_sample

@@ -11,14 +11,14 @@ from typing import Any
 
 from flowmr.agg.base import Aggregator
 from flowmr.agg.folding import Pairwise, Several, is_built_in
-from flowmr.core import pickling
-from flowmr.core.capture import Function
+from flowmr.core.data import pickling
+from flowmr.core.shipping.function import Function
 from flowmr.debug.check.crossing import report_if_stuck
 from flowmr.debug.check.journal import Reached
 from flowmr.debug.check.shapes import Shape, Tolerance, alike, largest_number, shape_of, show
 from flowmr.debug.check.spies import Post, Spy
 from flowmr.runtime.failures import describe_error
-from flowmr.runtime.task import TaskState
+from flowmr.runtime.task.state import TaskState
 
 _MOST_VALUES = 1000
 _MOST_TRIED = 200

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from flowmr.core import pickling
-from flowmr.core.chunks import Chunk
+from flowmr.core.data import pickling
+from flowmr.core.data.batch import Batch
 from flowmr.debug.check.journal import Call, Calls, Outcome
 from flowmr.debug.check.shapes import bag_of, shape_of, show
 from flowmr.debug.check.spies import Post
-from flowmr.plan.ops import Transformer
+from flowmr.plan.nodes import Transformer
 from flowmr.runtime.failures import describe_error
-from flowmr.runtime.task import TaskState
+from flowmr.runtime.task.state import TaskState
 
 _MOST_RECORDS = 3000
 
@@ -49,10 +49,10 @@ class TransformTap:
     transformer: Transformer
     post: Post
 
-    def __call__(self, chunks: Iterator[Chunk], task: TaskState) -> Iterator[Chunk]:
+    def __call__(self, batches: Iterator[Batch], task: TaskState) -> Iterator[Batch]:
         given: list[Any] = []
         made: list[Any] = []
-        yield from _copying(self.transformer(_copying(chunks, given), task), made)
+        yield from _copying(self.transformer(_copying(batches, given), task), made)
         given, made = _lines(given), _lines(made)
         outcome = Outcome(bag_of(list(map(shape_of, made))), f"gives {show(made)}")
         calls = [Call(shape_of(repr(given)), show(given), outcome)] if given else []
@@ -64,7 +64,7 @@ def _lines(records: list[Any]) -> list[Any]:
     return b"".join(records).splitlines() if set(map(type, records)) == {bytes} else records
 
 
-def _copying(chunks: Iterator[Chunk], into: list[Any]) -> Iterator[Chunk]:
-    for chunk in chunks:
-        into += chunk.records
-        yield chunk
+def _copying(batches: Iterator[Batch], into: list[Any]) -> Iterator[Batch]:
+    for batch in batches:
+        into += batch.rows()
+        yield batch

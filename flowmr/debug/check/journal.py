@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from flowmr.debug.check.shapes import Shape
-from flowmr.plan.ops import Label
+from flowmr.plan.nodes import Label
 
 Note = TypeVar("Note")
 

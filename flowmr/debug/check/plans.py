@@ -5,24 +5,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from flowmr.core.capture import Function
+from flowmr.core.shipping.function import Function
 from flowmr.debug.check.combiners import CombinerTap
 from flowmr.debug.check.crossing import CrossingTap, TransformTap
 from flowmr.debug.check.journal import Journal
 from flowmr.debug.check.sampling import SampleOf
 from flowmr.debug.check.spies import Post, Role, StandIn, spied
-from flowmr.io.file_sink import FileSink
+from flowmr.io.commit.file_sink import FileSink
 from flowmr.io.sink import Attempt, Sink
-from flowmr.plan import ops
-from flowmr.plan.nodes import Node, rewrite, walk
+from flowmr.plan import nodes
+from flowmr.plan.graph import Plan, rewrite, walk
 
-_ROLES: dict[type[ops.Op], Role] = {
-    ops.Map: "map",
-    ops.MapValues: "map",
-    ops.Reduce: "reduce",
-    ops.FlatMap: "flat_map",
-    ops.MapBatches: "batch",
-    ops.MapPartitions: "partition",
+_ROLES: dict[str, Role] = {
+    "map": "map",
+    "map_values": "map",
+    "reduce": "reduce",
+    "flat_map": "flat_map",
+    "map_batches": "batch",
+    "map_partitions": "partition",
 }
 
 
@@ -31,74 +31,73 @@ class _Discard(Sink[Any]):
         return sum(1 for _ in records)
 
 
-def sampled(roots: Sequence[Node], size: int, journal: Journal) -> list[Node]:
-    def rule(node: Node) -> Node:
-        if isinstance(node.op, ops.Read):
-            return Node(replace(node.op, source=SampleOf(node.op.source, size, journal)))
-        return emptied(node)
+def sampled(roots: Sequence[Plan], size: int, journal: Journal) -> list[Plan]:
+    def rule(plan: Plan) -> Plan:
+        if isinstance(plan.node, nodes.Read):
+            return Plan(replace(plan.node, source=SampleOf(plan.node.source, size, journal)))
+        return emptied(plan)
 
-    return rewrite(roots, rule)
+    return rewrite(roots, up=rule)
 
 
-def emptied(node: Node) -> Node:
-    """A cache gets a slot of its own: the user's must never hold a sample."""
+def emptied(plan: Plan) -> Plan:
+    """A cache is replaced by a new one, since the user's must never hold a sample."""
     return (
-        Node(ops.Cache(node.op.label), node.inputs)
-        if isinstance(node.op, ops.Cache) and node.inputs
-        else node
+        Plan(nodes.Cache(plan.node.label), plan.inputs)
+        if isinstance(plan.node, nodes.Cache) and plan.inputs
+        else plan
     )
 
 
-def with_spies(roots: Sequence[Node], journal: Journal, new_path: Callable[[], str]) -> list[Node]:
+def with_spies(roots: Sequence[Plan], journal: Journal, new_path: Callable[[], str]) -> list[Plan]:
     """Each root becomes a write: to a `new_path` if it writes files, so as to try their format."""
 
-    def ending(root: Node) -> Node:
-        sink = root.op.sink if isinstance(root.op, ops.Write) else None
+    def ending(root: Plan) -> Plan:
+        sink = root.node.sink if isinstance(root.node, nodes.Write) else None
         stand_in = FileSink(new_path(), sink.writer) if isinstance(sink, FileSink) else _Discard()
-        return Node(ops.Write(root.op.label, stand_in), root.inputs)
+        return Plan(nodes.Write(root.node.label, stand_in), root.inputs)
 
-    return list(map(ending, rewrite(roots, partial(_with_spy, journal))))
+    return list(map(ending, rewrite(roots, up=partial(_with_spy, journal))))
 
 
-def watched_steps(roots: Sequence[Node]) -> list[ops.Label]:
+def watched_steps(roots: Sequence[Plan]) -> list[nodes.Label]:
     """The steps that call a function, a combiner or a program."""
-    operators = (node.op for node in walk(roots))
-    return [op.label for op in operators if _functions(op) or isinstance(op, ops.Combine | ops.Transform)]
+    operators = (plan.node for plan in walk(roots))
+    return [node.label for node in operators if node.functions or isinstance(node, nodes.Transform)]
 
 
-def steps_that_see_many(roots: Sequence[Node]) -> set[ops.Label]:
+def steps_that_see_many(roots: Sequence[Plan]) -> set[nodes.Label]:
     """The steps whose input depends on which other records there are."""
-    found: set[Node] = set()
-    for node in walk(roots):
-        many = isinstance(node.op, ops.Exchange | ops.MapBatches | ops.MapPartitions | ops.Transform)
-        if many or not found.isdisjoint(node.inputs):
-            found.add(node)
-    return {node.op.label for node in found}
+    found: set[Plan] = set()
+    for plan in walk(roots):
+        if plan.node.sees_many or not found.isdisjoint(plan.inputs):
+            found.add(plan)
+    return {plan.node.label for plan in found}
 
 
-def _with_spy(journal: Journal, node: Node) -> Node:
-    op, inputs = node.op, node.inputs
-    post = Post(op.label, journal)
-    if isinstance(op, ops.Combine):
-        tap = ops.Map(op.label, StandIn(partial(CombinerTap, op.aggregator, post)))
-        return inputs[0].then(tap).then(op)
-    if isinstance(op, ops.Transform):
-        return Node(replace(op, transformer=TransformTap(op.transformer, post)), inputs)
+def _with_spy(journal: Journal, plan: Plan) -> Plan:
+    node, inputs = plan.node, plan.inputs
+    post = Post(node.label, journal)
+    if isinstance(node, nodes.Combine):
+        tap = nodes.Map(node.label, StandIn(partial(CombinerTap, node.aggregator, post)))
+        return inputs[0].then(tap).then(node)
+    if isinstance(node, nodes.Transform):
+        return Plan(replace(node, transformer=TransformTap(node.transformer, post)), inputs)
     # Grouping what has just been combined takes no exchange.
-    stays = isinstance(op, ops.Group) and isinstance(inputs[0].op, ops.Combine | ops.CountValues)
-    if isinstance(op, ops.Exchange | ops.Collect) and not stays:
+    stays = isinstance(node, nodes.Group) and isinstance(inputs[0].node, nodes.Combine | nodes.CountValues)
+    if isinstance(node, nodes.Exchange | nodes.Collect) and not stays:
         inputs = tuple(
-            side.then(ops.Filter(op.label, StandIn(partial(CrossingTap, post)))) for side in inputs
+            side.then(nodes.Filter(node.label, StandIn(partial(CrossingTap, post)))) for side in inputs
         )
+    role = "answer" if isinstance(node, nodes.Filter) else _ROLES.get(node.call, "answer")
     spies: dict[str, Any] = {
-        name: spied(function, _ROLES.get(type(op), "answer"), replace(post, part=part))
-        for part, (name, function) in enumerate(_functions(op).items())
+        name: spied(function, role, replace(post, part=part))
+        for part, (name, function) in enumerate(_functions(node).items())
     }
-    for name, function in _functions(op).items():
+    for name, function in _functions(node).items():
         spies[name].versions = dict(function.all_versions())
-    return Node(replace(op, **spies) if spies else op, inputs)
+    return Plan(replace(node, **spies) if spies else node, inputs)
 
 
-def _functions(op: ops.Op) -> dict[str, Function]:
-    found = {name: getattr(op, name, None) for name in ("function", "key", "value")}
-    return {name: function for name, function in found.items() if isinstance(function, Function)}
+def _functions(node: nodes.Node) -> dict[str, Function]:
+    return {name: function for name, function in node.functions.items() if name != "setup"}

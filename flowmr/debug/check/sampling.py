@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from flowmr.core.chunks import Chunk
-from flowmr.core.weight import weigh_all
+from flowmr.core.data.batch import Batch
 from flowmr.debug.check.journal import Journal, Sampled
 from flowmr.io.source import Planning, Reading, Source, Split
 
 _SPLIT_SIZE = 64 << 20
 _FEWEST_SPLITS = 8
 _RECORDS_PER_SPLIT = 50
-_WEIGHT_PER_RECORD = 8 << 10
-_MOST_WEIGHT = 128 << 20
+_SIZE_PER_RECORD = 8 << 10
+_MOST_SIZE = 128 << 20
 
 
 class SampleOf(Source[Any]):
@@ -36,15 +35,15 @@ class SampleOf(Source[Any]):
         self._per_split = -(-self._size // max(count, 1))
         return chosen
 
-    def chunks(self, split: Split, reading: Reading) -> Iterator[Chunk]:
+    def batches(self, split: Split, reading: Reading) -> Iterator[Batch]:
         wanted = self._per_split
-        room = min(wanted * _WEIGHT_PER_RECORD, _MOST_WEIGHT * wanted // self._size)
-        for records, origin in self._source.chunks(split, reading):
-            taken = records[:wanted] if room > 0 else []
-            self._journal.add(Sampled(len(taken), cut_short := len(taken) < len(records)))
+        room = min(wanted * _SIZE_PER_RECORD, _MOST_SIZE * wanted // self._size)
+        for batch in self._source.batches(split, reading):
+            taken = batch.slice(0, wanted if room > 0 else 0)
+            self._journal.add(Sampled(len(taken), cut_short := len(taken) < len(batch)))
             wanted -= len(taken)
-            room -= weigh_all(taken)
-            yield Chunk(taken, origin)
+            room -= taken.size()
+            yield taken
             if cut_short:
                 return
 

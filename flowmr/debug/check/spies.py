@@ -8,14 +8,14 @@ from functools import partial
 from types import GeneratorType
 from typing import Any, Literal, NamedTuple
 
-from flowmr.core.capture import Function
+from flowmr.core.shipping.function import Function
 from flowmr.debug.check.captured import Captured
 from flowmr.debug.check.journal import Call, Calls, Doubled, Fault, Journal, Outcome, Raised
 from flowmr.debug.check.shapes import Shape, alike, bag_of, shape_of, show
-from flowmr.plan.ops import Label
+from flowmr.io.formats.tables import rows_of
+from flowmr.plan.nodes import Label
 from flowmr.runtime.failures import describe_error
-from flowmr.runtime.tables import rows_of
-from flowmr.runtime.task import TaskState, current_task
+from flowmr.runtime.task.state import TaskState, current_task
 
 Role = Literal["map", "reduce", "answer", "flat_map", "batch", "partition"]
 """How the engine calls a function. What an `answer` function returns is no record."""

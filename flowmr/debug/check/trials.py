@@ -7,15 +7,14 @@ from contextlib import contextmanager
 from itertools import count
 
 from flowmr.core.errors import JobError
+from flowmr.core.scratch import Scratch
+from flowmr.core.settings.values import Settings
 from flowmr.debug.check.journal import Journal
 from flowmr.debug.check.plans import sampled, with_spies
 from flowmr.debug.check.verdicts import Trial
 from flowmr.driver.commit import write_all
-from flowmr.driver.config import pinned
-from flowmr.driver.registry import stop_backend
-from flowmr.driver.settings import Settings
-from flowmr.plan.nodes import Node
-from flowmr.runtime.scratch import Scratch
+from flowmr.driver.session import current_session, pinned
+from flowmr.plan.graph import Plan
 
 _HASH_SEED = "PYTHONHASHSEED"
 
@@ -43,7 +42,7 @@ class Bench:
     def new_path(self) -> str:
         return os.path.join(self._scratch.path, f"trial-{next(self._numbers)}")
 
-    def run(self, roots: Sequence[Node], size: int, users: Settings, *, fresh: bool = False) -> Trial:
+    def run(self, roots: Sequence[Plan], size: int, users: Settings, *, fresh: bool = False) -> Trial:
         journal = Journal(self.new_path())
         plan = with_spies(sampled(roots, size, journal), journal, self.new_path)
         failure = None
@@ -57,7 +56,7 @@ class Bench:
 
     def close(self) -> None:
         for backend in ("inline", "local"):
-            stop_backend(self.settings(Settings(), backend))
+            current_session().backends.stop(self.settings(Settings(), backend))
         self._scratch.remove()
 
 

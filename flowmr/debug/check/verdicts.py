@@ -10,7 +10,7 @@ from typing import Any
 from flowmr.core.errors import CheckError, JobError
 from flowmr.debug.check.journal import Call, Calls, Doubled, Fault, Notes, Raised, Reached, Sampled
 from flowmr.debug.check.shapes import alike
-from flowmr.plan.ops import Label
+from flowmr.plan.nodes import Label
 
 _FRESH_ADVICE = (
     "Workers import modules afresh, with another hash seed. Fill tables at import or capture them, use "

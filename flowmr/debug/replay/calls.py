@@ -5,10 +5,10 @@ from itertools import islice
 from types import GeneratorType
 from typing import Any
 
+from flowmr.core.data.order import sortable
+from flowmr.io.formats.tables import as_table, rows_of
 from flowmr.runtime.failures import brief
-from flowmr.runtime.ordering import sortable
-from flowmr.runtime.shapes import items_of
-from flowmr.runtime.tables import as_table, rows_of
+from flowmr.runtime.task.shapes import items_of
 
 _SHOWN = 6
 

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from types import CodeType
 from typing import Any
 
-from flowmr.core.outline import Definition, Outline, checksum
+from flowmr.debug.replay.outline import Definition, Outline, checksum
 
 Summarised = dict[str, Any]
 """One of the functions in an outline's summary."""

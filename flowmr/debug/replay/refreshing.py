@@ -8,11 +8,11 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from flowmr.core.outline import Definition, Outline, defined_by_value, statements_by_name
+from flowmr.debug.replay.failure_records import ReplayError
 from flowmr.debug.replay.matching import current_definition
+from flowmr.debug.replay.outline import Definition, Outline, defined_by_value, statements_by_name
 from flowmr.debug.replay.variables import Unavailable, Variables, names_in
-from flowmr.driver.failure_records import ReplayError
-from flowmr.io.addresses import shown
+from flowmr.io.storage.addresses import shown
 
 
 def refresh(values: Any, summaries: Mapping[str, Any]) -> list[str]:

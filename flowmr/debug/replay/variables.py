@@ -9,9 +9,9 @@ import symtable
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
-from flowmr.core.outline import Definition, checksum
-from flowmr.driver.interception import intercepting
-from flowmr.io.addresses import shown
+from flowmr.debug.replay.outline import Definition, checksum
+from flowmr.driver.session import intercepting
+from flowmr.io.storage.addresses import shown
 from flowmr.runtime.failures import describe_error
 
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef

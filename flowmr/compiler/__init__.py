@@ -1,0 +1,1 @@
+"""Learns facts from users' functions, and fuses steps into one loop."""

@@ -1,0 +1,1 @@
+"""Records in a task: batches, their types and origins, keys, sizes and copies."""

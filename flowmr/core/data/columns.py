@@ -1,0 +1,173 @@
+"""Turns batches of plain Python values into Arrow columns, and rearranges those.
+
+Objects that are made in one order and used in another miss the processor's cache at every touch, and columns
+do not. Arrays are built from buffers, since Arrow's own conversions would import pandas.
+"""
+
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+from operator import countOf
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.record_type import VALUE, RecordType
+
+Numbers = NDArray[Any]
+
+_NUMBER_CODES = {int: "q", float: "d"}
+_WIDEST_TUPLE = 16
+_DEEPEST_TUPLE = 2
+_LONG_TEXT = 32
+
+
+def to_arrow(numbers: Numbers) -> pa.Array:
+    if numbers.dtype == bool:
+        return to_arrow(numbers.view(np.uint8)).cast(pa.bool_())
+    buffer = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
+
+
+def to_numpy(column: pa.Array) -> Numbers:
+    numbers: Numbers = np.from_dlpack(column)
+    return numbers
+
+
+def is_text(column: Any) -> bool:
+    """Whether it is an Arrow column of texts, none of them missing."""
+    return type(column) is not list and _holds_text(column) and not column.null_count
+
+
+def is_key_column(column: Any) -> bool:
+    """Whether it is an Arrow column whose values Arrow and Python agree on as keys."""
+    if type(column) is list or column.null_count:
+        return False
+    return _holds_text(column) or pa.types.is_integer(column.type)
+
+
+def offsets_of(texts: pa.Array) -> Numbers:
+    kind = np.dtype(np.int32 if texts.type in (pa.string(), pa.binary()) else np.int64)
+    return np.frombuffer(texts.buffers()[1], kind, len(texts) + 1, kind.itemsize * texts.offset)
+
+
+def bytes_of(texts: pa.Array) -> memoryview:
+    """All of them, end to end."""
+    offsets = offsets_of(texts)
+    return memoryview(texts.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+
+
+def texts_at(offsets: Numbers, data: Any, type: pa.DataType) -> pa.Array:
+    """`type` has 64-bit offsets."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(type, len(offsets) - 1, buffers)
+
+
+def as_lines(texts: pa.Array) -> bytes | None:
+    """The texts, each followed by a line feed, unless one holds a line break."""
+    import pyarrow.compute as pc
+
+    data = bytes(bytes_of(texts))
+    if b"\n" in data or b"\r" in data:
+        return None
+    nothing, line_feed = texts_at(np.array([0, 0, 1]), b"\n", pa.large_string()).cast(texts.type)
+    return bytes(bytes_of(pc.binary_join_element_wise(texts, nothing, line_feed)))
+
+
+def size_as_objects(column: pa.Array) -> int:
+    if _holds_text(column):
+        return 64 * len(column) + len(bytes_of(column))
+    return (40 if pa.types.is_integer(column.type) else 32) * len(column)
+
+
+def in_arrow(batch: Batch) -> Batch | None:
+    """The same records, if those of each column are all texts, integers, floats or like tuples of those."""
+    columns: list[pa.Array] = []
+    if batch.type.fields:
+        fields = list(map(in_arrow, batch.fields()))
+        if None in fields:
+            return None
+        whole = Batch.zipped(list(filter(None, fields)))
+        return Batch.of_columns(whole.columns, whole.type._replace(names=batch.type.names), batch.origin)
+    if batch.is_arrow:
+        return batch
+    type = _split(batch.columns[0], columns, _DEEPEST_TUPLE)
+    return None if type is None else Batch.of_columns(columns, type, batch.origin)
+
+
+def are_alike(first: Batch, second: Batch) -> bool:
+    """Whether both are in Arrow with the same types, so that they can be joined end to end."""
+    if not (first.is_arrow and second.is_arrow and first.type == second.type):
+        return False
+    return all(a.type == b.type for a, b in zip(first.columns, second.columns, strict=True))
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    parts = zip(*(batch.columns for batch in batches), strict=True)
+    return Batch.of_columns(list(map(_end_to_end, parts)), batches[0].type)
+
+
+def taken(batch: Batch, indexes: Numbers) -> Batch:
+    """The records at these indexes of a batch in Arrow."""
+    positions = to_arrow(indexes)
+    return Batch.of_columns([column.take(positions) for column in batch.columns], batch.type)
+
+
+def to_bytes(columns: Sequence[pa.Array]) -> pa.Buffer:
+    """In Arrow's own stream format."""
+    table = pa.RecordBatch.from_arrays(columns, [""] * len(columns))
+    with pa.ipc.new_stream(stream := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_batch(table)
+    return stream.getvalue()
+
+
+def from_bytes(data: bytes) -> list[pa.Array]:
+    return list(pa.ipc.open_stream(data).read_next_batch().columns)
+
+
+def _holds_text(column: pa.Array) -> bool:
+    return bool(pa.types.is_large_string(column.type) or pa.types.is_string(column.type))
+
+
+def _end_to_end(parts: Sequence[pa.Array]) -> pa.Array:
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+
+def _split(values: list[Any], columns: list[pa.Array], depth: int) -> RecordType | None:
+    """Add the values' columns to `columns`, and give their type, if they all have the same one."""
+    kind = type(values[0])
+    if countOf(map(type, values), kind) != len(values):
+        return None
+    if kind is str or kind in _NUMBER_CODES:
+        try:
+            columns.append(_texts(values) if kind is str else _numbers(values, _NUMBER_CODES[kind]))
+        except (OverflowError, ValueError):
+            return None
+        return VALUE
+    if kind is not tuple or not depth or not 0 < (width := len(values[0])) <= _WIDEST_TUPLE:
+        return None
+    if countOf(map(len, values), width) != len(values):
+        return None
+    items = list(chain.from_iterable(values))
+    fields = [_split(items[index::width], columns, depth - 1) for index in range(width)]
+    return None if None in fields else RecordType(tuple(filter(None, fields)))
+
+
+def _numbers(values: list[Any], code: str) -> pa.Array:
+    return to_arrow(np.asarray(array(code, values)))
+
+
+def _texts(values: list[str]) -> pa.Array:
+    data = "".join(values).encode()
+    offsets = np.zeros(len(values) + 1, np.int64)
+    if len(data) > _LONG_TEXT * len(values) and data.isascii():
+        np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
+    else:  # to search for separators is quicker than to ask each text for its length
+        ends = np.flatnonzero(np.frombuffer(("\0".join(values) + "\0").encode(), np.uint8) == 0)
+        if len(ends) != len(values):
+            raise ValueError("a text holds the separator")
+        np.subtract(ends, np.arange(len(values)), out=offsets[1:])
+    return texts_at(offsets, data, pa.large_string())

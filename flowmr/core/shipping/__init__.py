@@ -1,0 +1,1 @@
+"""Gets the user's functions and modules, and flowmr itself, to the workers."""

@@ -1,0 +1,65 @@
+"""Finds the variables and attributes that hold a captured table, and how it is used through each."""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from types import BuiltinMethodType, FunctionType, ModuleType
+from typing import Any
+
+from flowmr.core.own_code import PACKAGE_FOLDER
+from flowmr.core.shipping.bytecode import globals_of, uses_of
+
+_METHODS = {"get": "get", "__getitem__": "[]", "__contains__": "in"}
+_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, PACKAGE_FOLDER)
+
+
+def uses_by_holder(
+    table: Any, objects: Sequence[Any], functions: Collection[FunctionType], classes: Collection[type]
+) -> Iterator[set[str]]:
+    """`objects` is all that the pickle holds. `functions` and `classes` are those held by value."""
+    yield from _in_variables(table, functions)
+    own = set(map(id, classes))
+    for each in objects:
+        if type(each) is BuiltinMethodType and each.__self__ is table:
+            yield {_METHODS.get(each.__name__, "?")}
+        elif type(each) is partial and type(each.func) is FunctionType:
+            code = each.func.__code__
+            given = dict(zip(code.co_varnames[: code.co_argcount], each.args, strict=False)) | each.keywords
+            named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            yield from (uses_of(name, code) for name in named if given.get(name) is table)
+        elif id(each) in own or id(type(each)) in own:
+            for name in (name for name, value in getattr(each, "__dict__", {}).items() if value is table):
+                uses = set().union(*(uses_of(name, user.__code__, attribute=True) for user in functions))
+                yield uses | {"?"} if _has_unseen_code(objects, {*own, *map(id, functions)}) else uses
+
+
+def _in_variables(table: Any, functions: Collection[FunctionType]) -> Iterator[set[str]]:
+    cells: dict[int, set[str]] = defaultdict(set)
+    for function in functions:
+        code = function.__code__
+        positional = reversed(code.co_varnames[: code.co_argcount])
+        variables = [
+            *((name, function.__globals__.get(name)) for name in globals_of(code)),
+            *zip(positional, reversed(function.__defaults__ or ()), strict=False),
+            *(function.__kwdefaults__ or {}).items(),
+        ]
+        yield from (uses_of(name, code) for name, value in variables if value is table)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it is empty
+                if cell.cell_contents is table:
+                    cells[id(cell)] |= uses_of(name, code)
+    yield from cells.values()
+
+
+def _has_unseen_code(objects: Sequence[Any], seen: set[int]) -> bool:
+    """Whether it refers to one of the user's modules, whose code could reach an attribute too."""
+    for each in objects:
+        if isinstance(each, ModuleType | FunctionType | type) and id(each) not in seen:
+            module = each if isinstance(each, ModuleType) else sys.modules.get(each.__module__)
+            path = getattr(module, "__file__", None)
+            if path and not path.startswith(_LIBRARIES) and "-packages" + os.sep not in path:
+                return True
+    return False

@@ -1,0 +1,75 @@
+"""Starts backends by name, and keeps each one running until the program ends."""
+
+import atexit
+import os
+import random
+import threading
+from dataclasses import replace
+
+from flowmr.core.errors import ClusterError
+from flowmr.core.settings.backend_names import installed_backends
+from flowmr.core.settings.values import Settings
+from flowmr.driver.backend import Backend
+from flowmr.runtime.process.engine_random import give_engines_their_own_generator
+from flowmr.runtime.process.worker_host import inside_task
+
+_CLUSTER_SETTINGS = ("backend", "address", "workers", "temp_dir", "tls_ca", "tls_cert", "tls_key", "token")
+
+
+class Backends:
+    def __init__(self) -> None:
+        self._running: dict[tuple[object, ...], Backend] = {}
+        self._lock = threading.RLock()
+        # A forked child must neither use nor stop its parent's workers.
+        os.register_at_fork(after_in_child=self._running.clear)
+
+    def get(self, settings: Settings) -> Backend:
+        """The running backend for these settings, started if need be."""
+        if inside_task():
+            # A job that waited for workers while it occupied one could wait for ever.
+            settings = replace(settings, backend="inline")
+        key = _key(settings)
+        with self._lock:
+            if key in self._running and not self._running[key].usable():
+                self._running.pop(key).close()
+            if key not in self._running:
+                self._running[key] = _start(settings)
+                # Registered after the engine's own exit handlers, so that it runs before them.
+                atexit.unregister(self.stop_all)
+                atexit.register(self.stop_all)
+            return self._running[key]
+
+    def stop(self, settings: Settings) -> None:
+        with self._lock:
+            if backend := self._running.pop(_key(settings), None):
+                backend.close()
+
+    def stop_all(self) -> None:
+        with self._lock:
+            while self._running:
+                self._running.popitem()[1].close()
+
+
+def backend_class(name: str) -> type[Backend]:
+    try:
+        found: type[Backend] = installed_backends()[name].load()
+    except ModuleNotFoundError as error:
+        raise ClusterError(
+            f"The {name} backend needs the package {error.name}, which is not installed. "
+            f"Install the extra flowmr[{name}]: in flowmr's checkout, pip install '.[{name}]'"
+        ) from None
+    return found
+
+
+def _start(settings: Settings) -> Backend:
+    """What an engine draws from `random` must not change the numbers of a seeded script."""
+    state = random.getstate()
+    try:
+        return backend_class(settings.backend)(settings)
+    finally:
+        give_engines_their_own_generator()
+        random.setstate(state)
+
+
+def _key(settings: Settings) -> tuple[object, ...]:
+    return tuple(getattr(settings, name) for name in _CLUSTER_SETTINGS)

@@ -1,0 +1,1 @@
+"""Makes an output appear whole or not at all."""

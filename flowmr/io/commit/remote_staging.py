@@ -1,0 +1,175 @@
+"""Commits without renaming, for object stores. Every attempt writes under a name that no other uses."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from flowmr.io.commit.staging import Staging, token
+from flowmr.io.formats.writer import Part
+from flowmr.io.storage.manifest import LISTED_PART, MARKER, REJECTED, encode_manifest
+from flowmr.io.storage.remote import RemoteStore
+from flowmr.io.storage.store import Entry
+
+
+class _RemoteStaging(Staging):
+    """Parts wait in `_folder`. The target is taken by writing one object, `_deciding`."""
+
+    store: RemoteStore
+
+    def __init__(self, store: RemoteStore, target: str, folder: str, deciding: str) -> None:
+        super().__init__(store, target, is_folder=deciding != target)
+        self._folder = folder
+        self._deciding = deciding
+        self._run = token(8)
+        self._replaced: Entry | None = None
+        self._is_open = False
+
+    def new_path(self, stem: str, suffix: str) -> str:
+        return f"{self._folder}/{stem}-{self._run}-{token(4)}{suffix}"
+
+    def verify(self, parts: Iterable[Part]) -> None:
+        self._check_unchanged()  # a job that has won removes our parts
+        super().verify(parts)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            with suppress(Exception):  # readers ignore what is left, and the next commit removes it
+                ours = {entry.path for entry in self._staged() if self._run in entry.path}
+                self._remove(ours - self._published())
+
+    def _published(self) -> set[str]:
+        """The staged files that are now the output."""
+        return set()
+
+    def _start(self) -> None:
+        """Find out before any work whether the store can be written."""
+        self._is_open = True
+        if not self.store.is_object_store:
+            self.store.fs.makedirs(self._folder, exist_ok=True)
+        self.store.put(probe := self.new_path("part-00000", ""), b"")
+        self._remove([probe])
+
+    def _staged(self) -> list[Entry]:
+        files = self.store.everything(self._folder).items()
+        return [entry for name, entry in files if LISTED_PART.fullmatch(posixpath.basename(name))]
+
+    def _check_unchanged(self) -> None:
+        if self.store.stat(self._deciding) != self._replaced:
+            raise self._lost()
+
+    def _remove(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.store.remove(path)
+
+
+class RemoteFolder(_RemoteStaging):
+    """Parts go straight into the folder, and count once `_SUCCESS` lists them."""
+
+    def __init__(self, store: RemoteStore, target: str) -> None:
+        super().__init__(store, target, target, f"{target}/{MARKER}")
+        self._parts: Mapping[str, Part] = {}
+        self._may_be_published = False
+
+    def open(self, *, overwrite: bool, inputs: Iterable[str]) -> None:
+        self._replaced = self.store.stat(self._deciding)
+        names = self.store.everything(self.target)
+        entry = self.store.stat(self.target)
+        is_file = bool(entry and not entry.is_folder and entry.size)
+        # The parts of a run that never finished are no output.
+        if is_file or not all(LISTED_PART.fullmatch(posixpath.basename(name)) for name in names):
+            self._check_replaceable(not is_file, overwrite, map(self.store.respell, inputs))
+            self._check_only_output(names)
+        self._start()
+
+    def new_path(self, stem: str, suffix: str) -> str:
+        if stem.startswith(REJECTED) and not self.store.is_object_store:
+            self.store.fs.makedirs(f"{self.target}/{REJECTED}", exist_ok=True)
+        return super().new_path(stem, suffix)
+
+    def prepare(self, parts: Mapping[str, Part], *, marker: bool) -> None:
+        self._parts = parts
+        self._check_unchanged()
+        self._check_only_output(self.store.everything(self.target))
+
+    def publish(self) -> Mapping[str, str]:
+        # Whatever is there now belongs to the old output, or to a run that is about to lose to this one.
+        before = self.store.everything(self.target)
+        self._check_only_output(before)
+        self._check_unchanged()
+        self._may_be_published = True
+        try:
+            self.store.put(self._deciding, self._manifest(), **self._if_unchanged())
+        except Exception:
+            if not self._has_won():  # the reply may have been lost, not the request
+                self._check_unchanged()
+                raise
+        if not self._has_won():
+            raise self._lost()
+        with suppress(Exception):  # the output is whole either way
+            self._remove({entry.path for entry in before.values()} - self._our_paths() - {self._deciding})
+        return {name: self.store.name(part.path) for name, part in self._parts.items()}
+
+    def _manifest(self) -> bytes:
+        sizes = {part.path.removeprefix(f"{self.target}/"): part.size for part in self._parts.values()}
+        return encode_manifest(self._run, sizes)
+
+    def _if_unchanged(self) -> dict[str, Any]:
+        """The options that make the store itself refuse the second of two writers."""
+        if not self._replaced:
+            return {"mode": "create"} if self.store.is_object_store else {}
+        if "s3" in self.store.fs.protocol:
+            return {"IfMatch": f'"{self._replaced.version}"'}
+        if "abfs" in self.store.fs.protocol:
+            from azure.core import MatchConditions
+
+            return {"etag": f'"{self._replaced.version}"', "match_condition": MatchConditions.IfNotModified}
+        return {}
+
+    def _has_won(self) -> bool:
+        if self.store.stat(self._deciding) is None:
+            return False
+        return bool(self.store.fs.cat_file(self._deciding) == self._manifest())
+
+    def _our_paths(self) -> set[str]:
+        return {part.path for part in self._parts.values()}
+
+    def _published(self) -> set[str]:
+        # A write of the marker that timed out may yet arrive, unless another has taken its place.
+        if self._may_be_published and (self._has_won() or self.store.stat(self._deciding) == self._replaced):
+            return self._our_paths()
+        return set()
+
+
+class RemoteFile(_RemoteStaging):
+    """The file is put together beside the target, and then copied by the store, which shows it whole."""
+
+    def __init__(self, store: RemoteStore, target: str) -> None:
+        parent, name = posixpath.split(target)
+        super().__init__(store, target, posixpath.join(parent, f".flowmr-staging-{name}"), target)
+
+    def open(self, *, overwrite: bool, inputs: Iterable[str]) -> None:
+        self._replaced = self.store.stat(self.target)
+        if self._replaced:
+            self._check_replaceable(self._replaced.is_folder, overwrite, map(self.store.respell, inputs))
+        self._start()
+
+    def prepare(self, parts: Mapping[str, Part], *, marker: bool) -> None:
+        ((self._name, self._part),) = parts.items()
+        self._check_unchanged()
+
+    def publish(self) -> Mapping[str, str]:
+        before = self._staged()
+        self._check_unchanged()
+        if self.store.is_object_store:
+            self.store.copy(self._part.path, self.target)
+        else:
+            self.store.fs.mv(self._part.path, self.target)
+        if (copy := self.store.stat(self.target)) is None or copy.size != self._part.size:
+            raise self._lost()
+        with suppress(Exception):  # the output is whole either way
+            self._remove(entry.path for entry in before)
+            if not self.store.is_object_store:
+                self.store.fs.rmdir(self._folder)
+        return {self._name: self.name}

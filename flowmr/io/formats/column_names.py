@@ -1,0 +1,98 @@
+"""The columns of tables: finding them by name when reading, and naming a record's fields when writing."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from flowmr.core.errors import InputError, PlanError
+from flowmr.core.hints import suggest
+from flowmr.io.formats.values import field_text, flatten
+from flowmr.io.formats.writer import encode_each
+
+
+def check_names(names: Any, option: str) -> list[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not listed or not all(isinstance(name, str) for name in listed) or len(set(listed)) < len(listed):
+        raise PlanError(f"{option} must be a list of different column names, not {names!r}.")
+    return listed
+
+
+def numbered_columns(count: int) -> list[str]:
+    return [f"column{number}" for number in range(1, count + 1)]
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """A header with a name of its own for each unnamed or repeated column.
+
+    >>> distinct_names(["a", "", "a", "a_2"])
+    ['a', 'column2', 'a_3', 'a_2']
+    """
+    taken, numbers, distinct = set(names), dict[str, int](), []
+    for field, name in enumerate(names, 1):
+        unique = stem = name or f"column{field}"
+        if not name or name in numbers:
+            while unique in taken:
+                numbers[name] = numbers.get(name, 1) + 1
+                unique = f"{stem}_{numbers[name]}"
+            taken.add(unique)
+        numbers.setdefault(name, 1)
+        distinct.append(unique)
+    return distinct
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+class ColumnFinder:
+    """Finds a column's index: by its exact name, or else whatever its letter case and padding."""
+
+    def __init__(self, names: Sequence[str], file: str, hint: str = "") -> None:
+        self._names, self._file, self._hint = names, file, hint
+        self._alike: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            self._alike.setdefault(folded(name), []).append(index)
+
+    def __call__(self, wanted: str) -> int:
+        alike = self._alike.get(folded(wanted), [])
+        found = [index for index in alike if self._names[index] == wanted] or alike
+        if not found:
+            hint = self._hint or suggest(wanted, filter(None, self._names))
+            raise InputError(f"{self._file} has no column {wanted!r}. {hint}")
+        if len(found) > 1:
+            raise InputError(
+                f"{self._file} has {len(found)} columns named {wanted!r}. Choose others with columns=, or "
+                "name a CSV file's columns with header=[...] and skip_rows=."
+            )
+        return found[0]
+
+
+def has_names(record: Any) -> bool:
+    """Whether a record names its own fields."""
+    return isinstance(record, Mapping) or hasattr(record, "_fields") or dataclasses.is_dataclass(record)
+
+
+def by_column(records: list[Any], header: Sequence[str] | None, format_name: str) -> dict[str, list[Any]]:
+    """Each column's values, with `None` where a record lacks it. `header` names the fields of tuples."""
+    rows = records
+    if set(map(type, rows)) != {dict} or set(map(type, dict.fromkeys(chain.from_iterable(rows)))) != {str}:
+        rows = encode_each(records, lambda record: _named_fields(record, header), format_name)
+    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+
+
+def _named_fields(record: Any, header: Sequence[str] | None) -> dict[str, Any]:
+    if isinstance(record, Mapping):
+        fields = {field_text(name): value for name, value in record.items()}
+        if len(fields) < len(record):
+            raise ValueError("two of its keys would make the same column name")
+        return fields
+    if hasattr(record, "_fields"):
+        return dict(zip(record._fields, record, strict=True))
+    if dataclasses.is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    values = record if isinstance(record, list) else flatten(record)
+    if header and len(header) != len(values):
+        raise ValueError(f"it has {len(values)} fields, but header= names {len(header)}")
+    return dict(zip(header or numbered_columns(len(values)), values, strict=True))

@@ -1,0 +1,186 @@
+"""Reads CSV and TSV.
+
+A piece cannot know whether it starts inside quotes. It guesses that it does not, and reports where it began
+and ended, so that the driver can check the guess.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.origins import Lines
+from flowmr.core.errors import InputError, PlanError
+from flowmr.core.shipping.function import Function
+from flowmr.io.formats.column_names import ColumnFinder, check_names, distinct_names
+from flowmr.io.formats.csv.cells import Spelling
+from flowmr.io.formats.csv.dialect import check_delimiter
+from flowmr.io.formats.csv.header import TITLE_HINT, Header, HeaderOptions, holds_names
+from flowmr.io.formats.csv.row_parser import Column, RowParser
+from flowmr.io.formats.csv.totals import LabelledRow, is_note, labelled_rows
+from flowmr.io.formats.lines import BLOCK, LineReader, LineStream, count_lines
+from flowmr.io.formats.reader import Piece, refuse
+from flowmr.io.source import Reading
+from flowmr.io.storage.addresses import shown
+
+_ARROW_BLOCK = 1 << 20
+
+
+class CsvReader(LineReader):
+    usual_delimiter = ","
+
+    def __init__(
+        self,
+        *,
+        columns: Iterable[str] | None = None,
+        types: Mapping[str, str | Function] | None = None,
+        missing: Iterable[str] = (),
+        delimiter: str | None = None,
+        header: bool | Iterable[str] = True,
+        skip_rows: int = 0,
+        decimal: str = ".",
+        thousands: str | None = None,
+        day_first: bool | None = None,
+        total_row: str | None = None,
+        quoted: bool | None = None,
+        guard_formulas: bool = True,
+        encoding: str = "utf-8-sig",
+    ) -> None:
+        super().__init__(encoding=encoding)
+        if type(skip_rows) is not int or skip_rows < 0:
+            raise PlanError(f"skip_rows must be a count of lines, not {skip_rows!r}.")
+        if total_row not in (None, "keep", "skip"):
+            raise PlanError(f"total_row must be 'keep' or 'skip', not {total_row!r}.")
+        self._total_row = total_row
+        self._wanted = None if columns is None else check_names(columns, "columns")
+        self._types = dict(types or {})
+        self._missing = _check_missing(missing)
+        self._spelling = Spelling(decimal, thousands, day_first)
+        self._unguard = guard_formulas
+        self._trusts_quotes = quoted is not None
+        self._header = HeaderOptions(
+            self.usual_delimiter,
+            None if delimiter is None else check_delimiter(delimiter),
+            quoted is None or bool(quoted),
+            header if isinstance(header, bool) else check_names(header, "header"),
+            skip_rows,
+            [*(self._wanted or ()), *self._types],
+        )
+
+    def batches(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
+        size, parse = (_ARROW_BLOCK, _columns) if reading.fields else (BLOCK, _rows)
+        file = shown(piece.file.name)
+        with self.open(piece, reading) as stream:
+            if (header := self._header.read(stream, file)) is None:
+                reading.began = reading.ended = stream.offset
+                return
+            if not piece.start:
+                reading.lines = header.lines
+            elif piece.known_start is None:
+                stream.skip_to(piece.start)
+            else:
+                stream.seek(piece.known_start)
+            reading.began = stream.offset
+            parser = self._parser(header, file)
+            for block in stream.blocks(piece.end, size):
+                totals = self._totals(block, stream, header, piece)
+                if rows := block[: totals.start] if totals else block:
+                    yield from parse(parser, rows, stream)
+                if totals:
+                    stream.give_back(block[totals.start + len(totals.line) :])
+                    self._pass_totals(totals.line, stream, header)
+            reading.ended = stream.offset
+
+    def _totals(self, block: bytes, stream: LineStream, header: Header, piece: Piece) -> LabelledRow | None:
+        if self._total_row == "keep":
+            return None
+        for row in labelled_rows(block, stream, header.dialect):
+            if self._total_row == "skip" and row.is_last:
+                return row
+            if self._total_row is None and row.is_marked_as_data(header):
+                continue
+            with self.open(Piece(piece.file), Reading()) as whole:
+                self._header.read(whole, shown(piece.file.name))
+                lines = whole.blocks(stream.offset - len(block) + row.start, size=1)
+                if row.sums_up(header.dialect.stream(line.decode(whole.codec, "replace") for line in lines)):
+                    return row
+        return None
+
+    def _pass_totals(self, line: bytes, stream: LineStream, header: Header) -> None:
+        """Move past a row of totals and the notes under it."""
+        reading = stream.reading
+        reason = "the row looks like a spreadsheet's totals. Pass total_row='skip' or total_row='keep'"
+        while True:
+            reading.lines += 1
+            if self._total_row is None and line.strip(header.dialect.filler.encode()):
+                refuse(reading, reason, line.rstrip(b"\r\n").decode(stream.codec, "replace"), reading.lines)
+            reason = "the row is a note under a row of totals"
+            if not ((line := stream.take()) and is_note(line, stream.codec, header.dialect)):
+                return stream.give_back(line)
+
+    def _parser(self, header: Header, file: str) -> RowParser:
+        names = distinct_names(header.names)
+        if not header.names[0] and all(header.names[1:]):
+            names[0] = ""  # the index, as R and pandas write it
+        elif not any(header.names):
+            raise InputError(f"The header of {file} names no column. Pass header=[...] or skip_rows=.")
+        asked = self._header.asked
+        titled = asked and any(holds_names(row, asked) for row in header.below)
+        locate = ColumnFinder(names, file, hint=f"{TITLE_HINT}." if titled else "")
+        typed = {locate(name): name for name in self._types}
+        sparse = {}
+        if self._wanted:
+            kept = [(name, locate(name)) for name in self._wanted]
+        else:
+            filled = {field for row in header.below for field, cell in enumerate(row) if cell.strip()}
+            sparse = {
+                field: Column(name, field)
+                for field, name in enumerate(names)
+                if name and not (header.names[field] or field in filled or field in typed)
+            }
+            kept = [
+                (typed.get(field, name), field) for field, name in enumerate(names) if field not in sparse
+            ]
+        columns = [self._column(name, field, typed.get(field)) for name, field in kept]
+        return RowParser(
+            header, columns, [*sparse.values()], self._missing, self._unguard, self._trusts_quotes
+        )
+
+    def _column(self, name: str, field: int, typed_as: str | None) -> Column:
+        if typed_as is None:
+            return Column(name, field)
+        kind = self._types[typed_as]
+        return Column(name, field, kind, self._spelling.parser(kind), self._spelling.shortcut(kind))
+
+
+class TsvReader(CsvReader):
+    usual_delimiter = "\t"
+
+
+def _rows(parser: RowParser, block: bytes, stream: LineStream) -> Iterator[Batch]:
+    for whole in parser.dialect.complete(block, stream):
+        before = stream.reading.lines
+        stream.reading.lines += count_lines(whole)
+        yield from parser.batches(whole, stream, before)
+
+
+def _columns(parser: RowParser, block: bytes, stream: LineStream) -> Iterator[Batch]:
+    from flowmr.io.formats.csv.arrow_parser import parse_columns
+
+    if (table := parse_columns(parser, block, stream.codec, stream.reading.fields)) is None:
+        yield from _rows(parser, block, stream)
+        return
+    reading, first = stream.reading, stream.reading.lines + 1
+    count = count_lines(block) if b'"' in block else len(table)
+    numbers: Sequence[int] = range(first, first + count)
+    if count != len(table):
+        numbers = list(accumulate(map(count_lines, parser.dialect.records(block)), initial=first))
+    reading.lines += count
+    yield Batch.of_table(table, Lines(reading.place, numbers))
+
+
+def _check_missing(missing: Any) -> frozenset[str]:
+    cells = list(missing) if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
+    if not all(isinstance(cell, str) for cell in cells):
+        raise PlanError(f"missing must be a list of cells as text, like ['NA', '-999'], not {missing!r}.")
+    return frozenset(cell.strip() for cell in cells) | frozenset(cells)

@@ -1,0 +1,184 @@
+"""Writes CSV and TSV. Every part of an output gets the same columns, in the order of their first use."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from flowmr.core.data.batch import Batch, batched
+from flowmr.core.errors import OutputError, RecordError
+from flowmr.io.formats.column_names import by_column, check_names, has_names, numbered_columns
+from flowmr.io.formats.csv.dialect import DELIMITERS, Dialect, check_delimiter
+from flowmr.io.formats.csv.formulas import any_may_need_guard, needs_guard, without_guard
+from flowmr.io.formats.csv.totals import TOTAL_LABEL
+from flowmr.io.formats.values import UNWRITABLE, field_text, plain_columns
+from flowmr.io.formats.writer import Output, Part, Writer, encode_each
+
+_MIXED = (
+    "records with named fields, such as dicts, cannot share a file with tuples. Name those with header=[...]"
+)
+
+
+class Layout(NamedTuple):
+    columns: list[str]
+    is_named: bool
+    """The records, or `header=`, name the columns. Otherwise they are numbered."""
+    body: int | None = None
+    """Where the rows start in the stored part. `None` if columns were added after the first rows."""
+
+
+class CsvWriter(Writer):
+    suffix = ".csv"
+    usual_delimiter = ","
+
+    def __init__(
+        self,
+        *,
+        header: bool | Iterable[str] = True,
+        delimiter: str | None = None,
+        guard_formulas: bool = True,
+    ) -> None:
+        self._names = None if isinstance(header, bool) else check_names(header, "header")
+        self._writes_header = header is not False
+        self._delimiter = self.usual_delimiter if delimiter is None else check_delimiter(delimiter)
+        self._guard = guard_formulas
+        self._dialect = Dialect(self._delimiter)
+        # The reader would pass over a blank row, and might take others for totals or for a header of ours.
+        filler = re.escape(self._dialect.filler.replace("\n", ""))
+        self._misleading = re.compile(rf"\n(?:[{filler}]*+(?:\n|{TOTAL_LABEL})|column1\b)")
+
+    def write(self, batches: Iterator[Batch], output: Output) -> Layout:
+        columns, is_named, body = list(self._names or ()), bool(self._names), None
+        lists = map(Batch.rows, batches)
+        first = next(lists, None)
+        if first is None:
+            return Layout(columns, is_named, self._start(Layout(columns, is_named), output))
+        is_named = is_named or has_names(first[0])
+        for records in chain([first], lists):
+            cells = self._cells(records, is_named)
+            blank = [""] * len(records)
+            cells = cells or ({} if is_named else {numbered_columns(1)[0]: blank})
+            added = [name for name in cells if name not in columns] if cells.keys() - columns else []
+            columns += added
+            if records is first:
+                body, first = self._start(Layout(columns, is_named), output), None
+            elif added:
+                body = None
+            output.write(self._encode([cells.get(name, blank) for name in columns] or [blank]))
+        return Layout(columns, is_named, body)
+
+    def common_layout(self, parts: Sequence[Part]) -> Layout:
+        layouts = [part.layout for part in parts if not part.is_empty] or [parts[0].layout]
+        if len({layout.is_named for layout in layouts}) > 1:
+            raise OutputError(f"Cannot write CSV: {_MIXED}.")
+        columns = dict.fromkeys(name for layout in layouts for name in layout.columns)
+        return Layout(list(columns), layouts[0].is_named)
+
+    def fits(self, part: Part, layout: Layout) -> bool:
+        return part.layout.body is not None and part.layout.columns == layout.columns
+
+    def join(self, parts: Sequence[Part], layout: Layout, output: Output) -> None:
+        self._start(layout, output)
+        for part in parts:
+            if self.fits(part, layout):
+                output.copy(part, part.layout.body)
+            elif not part.is_empty:
+                self._widen(part, layout, output)
+
+    def _start(self, layout: Layout, output: Output) -> int:
+        if self._writes_header and (layout.is_named or layout.columns):
+            # In quotes, a delimiter or a space cannot be taken for the file's, nor a first U+FEFF for a mark.
+            names = [
+                self._quote(name, "".join(DELIMITERS) + "\ufeff" + " " * (name != name.strip()))
+                for name in layout.columns
+            ]
+            line = self._delimiter.join(names) or '""'
+            output.write(f"{line}\n".encode(errors="backslashreplace"))
+        return output.mark()
+
+    def _widen(self, part: Part, layout: Layout, output: Output) -> None:
+        """Write a part's rows again, under more columns or in another order."""
+        with output.reread(part) as file:
+            lines = io.TextIOWrapper(file, "utf-8", newline="\n")
+            rows = islice(self._dialect.stream(lines), self._writes_header, None)
+            for batch in batched(rows):
+                named = [dict(zip(part.layout.columns, row, strict=False)) for row in batch]
+                cells = [[row.get(name, "") for row in named] for name in layout.columns]
+                if self._guard:
+                    cells = [[without_guard(cell) for cell in column] for column in cells]
+                output.write(self._encode(cells))
+
+    def _cells(self, records: list[Any], is_named: bool) -> dict[str, list[str]]:
+        """Each column's cells as text."""
+        if not self._names:
+            for kind, example in dict(zip(map(type, records), records, strict=True)).items():
+                if has_names(example) != is_named:
+                    index = list(map(type, records)).index(kind)
+                    raise RecordError(_MIXED, record=records[index], index=index)
+        plain = None
+        with suppress(*UNWRITABLE):
+            plain = plain_columns(Batch(records))
+        if plain and len(self._names or plain) == len(plain):
+            cells = dict(zip(self._names or numbered_columns(len(plain)), plain, strict=True))
+        else:
+            cells = {
+                name: _texts(values, records)
+                for name, values in by_column(records, self._names, "CSV").items()
+            }
+        for column in cells.values():
+            if not (text := "".join(column)).isascii():
+                try:
+                    text.encode()
+                except UnicodeEncodeError:
+                    encode_each(column, str.encode, "CSV", records)
+        return cells
+
+    def _encode(self, columns: list[list[str]]) -> bytes:
+        special = self._delimiter if len(columns) > 1 else "".join(DELIMITERS)
+        quoted = [self._quote_all(column, special) for column in columns]
+        lines = list(map(self._delimiter.join, zip(*quoted, strict=True)))
+        text = "\n".join(lines) + "\n"
+        has_breaks = self._delimiter == "\t" and text.count("\n") > len(lines)
+        if not (has_breaks or self._misleading.search("\n" + text)):
+            return text.encode()
+        # Quotes tell the reader that such a row is data.
+        for index, line in enumerate(lines):
+            if has_breaks and self._dialect.may_be_rows(line, len(columns)):
+                lines[index] = self._delimiter.join(_in_quotes(column[index]) for column in quoted)
+            elif self._misleading.match(f"\n{line}\n"):
+                lines[index] = _in_quotes(first := quoted[0][index]) + line[len(first) :]
+        return ("\n".join(lines) + "\n").encode()
+
+    def _quote_all(self, cells: list[str], special: str) -> list[str]:
+        text = "\n" + "\n".join(cells) + "\n"
+        needs_care = (
+            text.count("\n") != len(cells) + 1
+            or any(character in text for character in f'"\r{special}{self._delimiter}')
+            or (self._guard and any_may_need_guard(text))
+        )
+        return [self._quote(cell, special) for cell in cells] if needs_care else cells
+
+    def _quote(self, cell: str, special: str) -> str:
+        if self._guard and needs_guard(cell):
+            cell = "'" + cell
+        elif frozenset(f'"\r\n{special}{self._delimiter}').isdisjoint(cell):
+            return cell
+        return '"' + cell.replace('"', '""') + '"'
+
+
+class TsvWriter(CsvWriter):
+    suffix = ".tsv"
+    usual_delimiter = "\t"
+
+
+def _texts(values: list[Any], records: list[Any]) -> list[str]:
+    with suppress(*UNWRITABLE):  # found again below, with its record
+        if plain := plain_columns(Batch(values), depth=0):
+            return plain[0]
+    return encode_each(values, field_text, "CSV", records)
+
+
+def _in_quotes(stored: str) -> str:
+    return stored if stored.startswith('"') else f'"{stored}"'

@@ -1,0 +1,143 @@
+"""JSON Lines: a JSON value per line."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from flowmr.core.data.batch import Batch
+from flowmr.io.formats.lines import LineReader
+from flowmr.io.formats.reader import Piece, refuse
+from flowmr.io.formats.values import UNWRITABLE, plain_json, to_json
+from flowmr.io.formats.writer import Output, Writer, encode_each
+from flowmr.io.source import Reading
+
+DEEPEST = 200
+
+_scan = json.JSONDecoder().raw_decode
+
+
+class JsonlReader(LineReader):
+    def batches(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
+        for lines, numbers in self.numbered_lines(piece, reading):
+            if (values := _parse_clean(lines)) is not None:
+                yield reading.batch(values, numbers)
+            else:
+                yield from _parse_each(lines, numbers, reading)
+
+
+class JsonlWriter(Writer):
+    suffix = ".jsonl"
+
+    def write(self, batches: Iterator[Batch], output: Output) -> None:
+        for records in map(Batch.rows, batches):
+            output.write(self.encode_all(records))
+
+    def encode_all(self, records: list[Any]) -> bytes:
+        if (lines := plain_json(records)) and not _may_be_too_deep(lines):
+            return _encode_line("\n".join(lines))
+        return b"".join(encode_each(records, self.encode, "JSON Lines"))
+
+    def encode(self, record: Any) -> bytes:
+        line = to_json(record)
+        if len(line) > DEEPEST and _has_many_brackets(line):
+            _parse(line)  # refuses what could not be read back
+        return _encode_line(line)
+
+
+class RejectedWriter(JsonlWriter):
+    """Records that were set aside may be anything, and must all be kept."""
+
+    suffix = ""  # or a program that reads every .jsonl under the output would take them for data
+
+    def encode_all(self, records: list[Any]) -> bytes:
+        return b"".join(map(self.encode, records))
+
+    def encode(self, record: dict[str, Any]) -> bytes:
+        with suppress(Exception):
+            return super().encode(record)
+        return super().encode({name: _spellable(value) for name, value in record.items()})
+
+
+def _encode_line(line: str) -> bytes:
+    # Only a lone surrogate cannot be encoded, and Python's escape for it is also JSON's.
+    return f"{line}\n".encode(errors="backslashreplace")
+
+
+def _spellable(value: Any) -> Any:
+    with suppress(*UNWRITABLE):
+        to_json(value)
+        return value
+    with suppress(Exception):
+        return repr(value)
+    return f"<{type(value).__name__}>"
+
+
+def _parse_clean(lines: list[str]) -> list[Any] | None:
+    """The values, if each line is just one value."""
+    if _may_be_too_deep(lines):
+        return None
+    try:
+        values = [value for line in lines for value, end in [_scan(line)] if end == len(line)]
+    except ValueError:
+        return None
+    return values if len(values) == len(lines) else None
+
+
+def _parse_each(lines: list[str], numbers: Sequence[int], reading: Reading) -> Iterator[Batch]:
+    values, kept = [], []
+    for line, number in zip(lines, numbers, strict=True):
+        # Files that were joined keep the byte-order mark that each began with.
+        if not (text := line.removeprefix("\ufeff")).strip():
+            continue
+        try:
+            values.append(_parse(text))
+            kept.append(number)
+        except ValueError as error:
+            if values and reading.reject is None:  # an earlier record's failure comes first
+                yield reading.batch(values, kept)
+            refuse(reading, _explain(error, text), line, number, error)
+    if values:
+        yield reading.batch(values, kept)
+
+
+def _parse(text: str) -> Any:
+    with suppress(RecursionError):
+        value = json.loads(text)
+        if not (_has_many_brackets(text) and _too_deep(value)):
+            return value
+    raise ValueError(f"its JSON is nested deeper than the limit of {DEEPEST} levels")
+
+
+def _may_be_too_deep(lines: list[str]) -> bool:
+    return max(map(len, lines)) > DEEPEST and any(map(_has_many_brackets, lines))
+
+
+def _has_many_brackets(text: str) -> bool:
+    return text.count("[") + text.count("{") > DEEPEST
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(DEEPEST):
+        level = [
+            item
+            for parent in level
+            if isinstance(parent, list | dict)
+            for item in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(item, list | dict)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def _explain(error: ValueError, text: str) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return f"the line cannot be read: {error}"
+    reason = f"the line is not one JSON value ({error.msg.removesuffix(' at')} at character {error.pos + 1})"
+    if text.lstrip().startswith(("#", "//", "```")):
+        return f"{reason}. JSON Lines has no comments or code fences: set them aside with on_error='skip'"
+    if text.strip()[-1] in "[{,":
+        return f"{reason}. If the file is one JSON document, use read_files(...).map_values(json.loads)"
+    return reason

@@ -1,0 +1,215 @@
+"""Blocks of whole lines, for the formats that are text. A line belongs to the piece where it starts."""
+
+import codecs
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+from flowmr.core.errors import PlanError, RecordError
+from flowmr.io.formats.file_types import binary_refusal, readable_type
+from flowmr.io.formats.reader import Piece, Reader, even_pieces, refuse
+from flowmr.io.source import Reading
+from flowmr.io.storage.compression import CODECS, BlockStream, decompressed
+from flowmr.io.storage.listing import InputFile
+
+BLOCK = 256 << 10
+LONGEST_RECORD = 128 << 20
+
+_HEAD = 64 << 10
+# In these encodings a byte below 128 is always that ASCII character, so a file can be cut at any LF.
+_CUTTABLE = ("utf-8", "ascii", "iso8859", "cp125", "koi8", "mac-roman", "cp437", "cp850")
+
+# Turns what cannot be decoded into a byte that is not UTF-8 either, to be reported with its line.
+codecs.register_error("flowmr.keep", lambda error: ("\udcff", error.end))
+
+
+class LineStream:
+    """Whole lines of a file, as bytes in `codec`. `offset` is where the next one starts."""
+
+    def __init__(self, file: IO[bytes], reading: Reading, codec: str = "utf-8", offset: int = 0) -> None:
+        self.file = file
+        self.reading = reading
+        self.codec = codec
+        self.offset = offset
+        self._given_back = io.BytesIO()
+
+    def seek(self, offset: int) -> None:
+        self.offset = self.file.seek(offset)
+        self._given_back = io.BytesIO()
+
+    def give_back(self, lines: bytes) -> None:
+        """Undo the taking of the last lines."""
+        self.offset -= len(lines)
+        self._given_back = io.BytesIO(lines + self._given_back.read())
+
+    def skip_to(self, start: int) -> None:
+        """Move on to the first line that starts at `start` or later."""
+        if start > self.offset:
+            self.seek(start - 1)
+            # A longer line is refused by the piece in which it starts.
+            while self.offset - start <= LONGEST_RECORD and (skipped := self.file.readline(BLOCK)):
+                self.offset += len(skipped)
+                if skipped.endswith(b"\n"):
+                    break
+
+    def take(self, size: int = 1) -> bytes:
+        """Lines that start in the next `size` bytes: at least one, until the file ends."""
+        block = self._given_back.read(size)
+        block += self.file.read(size - len(block))
+        if block and not block.endswith(b"\n"):
+            rest = self._given_back.readline(LONGEST_RECORD) or self.file.readline(LONGEST_RECORD)
+            if len(rest) == LONGEST_RECORD:
+                raise RecordError(
+                    f"the line is longer than the limit of {LONGEST_RECORD >> 20} MB. "
+                    "To take a file as one record, use read_files",
+                    line=self.reading.lines + block.count(b"\n") + 1,
+                )
+            block += rest
+        self.offset += len(block)
+        return block
+
+    def blocks(self, end: int | None, size: int = BLOCK) -> Iterator[bytes]:
+        """The lines that start before `end`."""
+        while end is None or self.offset < end:
+            if not (block := self.take(size if end is None else min(size, end - self.offset))):
+                return
+            yield block
+
+
+class LineReader(Reader):
+    """The base of the formats that are lines of text."""
+
+    def __init__(self, *, encoding: str = "utf-8-sig") -> None:
+        try:
+            "".encode(encoding)
+        except (LookupError, TypeError):
+            raise PlanError(
+                f"encoding={encoding!r} is not a text encoding. Try 'utf-8', 'cp1252' or 'utf-16'."
+            ) from None
+        self.encoding = codecs.lookup(encoding).name
+
+    def cut(self, file: InputFile, size: int) -> Sequence[tuple[Piece, int]]:
+        if not self.encoding.startswith(_CUTTABLE):
+            return super().cut(file, size)
+        with file.open() as contents:
+            head = contents.read(_HEAD)
+        whole = _ends_lines_with_cr(head) or _wide_encoding(head) or binary_refusal(head, self.encoding, "")
+        return super().cut(file, size) if whole else even_pieces(file, size)
+
+    @contextmanager
+    def open(self, piece: Piece, reading: Reading) -> Iterator[LineStream]:
+        """The piece's file, at its first line."""
+        codec = self.encoding.removesuffix("-sig")
+        # `cut` has seen that a file in several pieces is ordinary text.
+        is_whole = piece.end is None
+        with opened_text(piece.file, codec) if is_whole else piece.file.open() as file:
+            if not codec.startswith(_CUTTABLE):
+                file, codec = _recoded(file, codec, newline=""), "utf-8"
+            head = file.read(_HEAD if is_whole else len(codecs.BOM_UTF8))
+            if is_whole and (wide := _wide_encoding(head)):
+                raise RecordError(f"the file is not {self.encoding} text. Pass encoding={wide!r}", line=1)
+            skip = len(codecs.BOM_UTF8) if codec == "utf-8" and head.startswith(codecs.BOM_UTF8) else 0
+            file = _rewound(file, head[skip:], skip)
+            if is_whole and _ends_lines_with_cr(head):
+                file, codec = _recoded(file, codec, newline=None), "utf-8"
+            yield LineStream(file, reading, codec, skip)
+
+    def numbered_lines(self, piece: Piece, reading: Reading) -> Iterator[tuple[list[str], Sequence[int]]]:
+        """The piece's lines without their ends, a block at a time, and their numbers."""
+        with self.open(piece, reading) as stream:
+            stream.skip_to(piece.start)
+            for block in stream.blocks(piece.end):
+                first = reading.lines + 1
+                try:
+                    lines = _split(block.decode(stream.codec))
+                except UnicodeDecodeError:
+                    yield from self._decodable(block, stream)
+                else:
+                    reading.lines += len(lines)
+                    yield lines, range(first, first + len(lines))
+
+    def _decodable(self, block: bytes, stream: LineStream) -> Iterator[tuple[list[str], Sequence[int]]]:
+        reading = stream.reading
+        lines, numbers = [], []
+        for line in io.BytesIO(block):
+            reading.lines += 1
+            try:
+                lines += _split(line.decode(stream.codec))
+                numbers.append(reading.lines)
+            except UnicodeDecodeError as error:
+                if lines and reading.reject is None:  # an earlier record's failure comes first
+                    yield lines, numbers
+                refuse(reading, undecodable(error, stream.codec), line.rstrip(b"\r\n"), reading.lines, error)
+        if lines:
+            yield lines, numbers
+
+
+@contextmanager
+def opened_text(file: InputFile, codec: str) -> Iterator[IO[bytes]]:
+    """A file's contents, decompressed even if its name does not say so. Refuses what is not text."""
+    with file.open() as contents, ExitStack() as stack:
+        head = contents.read(_HEAD)
+        if (compression := readable_type(head)) in CODECS:
+            contents = stack.enter_context(decompressed(_rewound(contents, head, 0), compression, file.name))
+            head = contents.read(_HEAD)
+        if error := binary_refusal(head, _wide_encoding(head) or codec, file.name):
+            raise error
+        yield _rewound(contents, head, 0)
+
+
+def undecodable(error: UnicodeDecodeError, codec: str) -> str:
+    return (
+        f"the line cannot be decoded (byte {error.object[error.start]:#04x} is not valid {codec}). If the "
+        "file is text, name its encoding, such as encoding='cp1252' or encoding='latin-1'"
+    )
+
+
+def count_lines(block: bytes) -> int:
+    return block.count(b"\n") + (not block.endswith(b"\n"))
+
+
+def _split(text: str) -> list[str]:
+    lines = (text.replace("\r\n", "\n") if "\r" in text else text).split("\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
+
+
+def _ends_lines_with_cr(head: bytes) -> bool:
+    """Whether lines end as on the old Mac OS, as spreadsheets there still offer. The last may differ."""
+    lines = head.rstrip(b"\r\n")
+    return b"\r" in lines and b"\n" not in lines
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """The encoding to suggest for UTF-16 or UTF-32, whose NUL bytes would pass as UTF-8."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd, half = head[::2].count(0), head[1::2].count(0), len(head) // 4
+    if max(even, odd) > max(half, 1) and min(even, odd) * 8 <= half:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
+
+
+def _rewound(file: IO[bytes], taken: bytes, offset: int) -> IO[bytes]:
+    """`file`, back at `offset`, from where `taken` has been read."""
+    if file.seekable():
+        file.seek(offset)
+        return file
+    unread = [taken] if taken else []
+    return io.BufferedReader(BlockStream(lambda: unread.pop() if unread else file.read(BLOCK)))
+
+
+def _recoded(file: IO[bytes], codec: str, newline: str | None) -> IO[bytes]:
+    text = io.TextIOWrapper(file, codec, errors="flowmr.keep", newline=newline)
+
+    def read_block() -> bytes:
+        try:
+            return text.read(BLOCK).encode(errors="surrogateescape")
+        except UnicodeError as error:
+            raise RecordError(f"the file is not {codec} text ({error}). Check encoding=", line=1) from error
+
+    return io.BufferedReader(BlockStream(read_block))

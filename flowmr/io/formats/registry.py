@@ -1,0 +1,138 @@
+"""The formats by name and by suffix, and the sources that paths stand for."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from flowmr.core.errors import InputError, PlanError
+from flowmr.core.hints import suggest
+from flowmr.io.formats.file_types import is_unhandled_codec, readable_type, refusal, unhandled_type
+from flowmr.io.formats.reader import FileSource, Reader
+from flowmr.io.formats.writer import Writer
+from flowmr.io.storage.addresses import pin, shown
+from flowmr.io.storage.compression import suffixes
+from flowmr.io.storage.listing import InputFile
+from flowmr.io.storage.manifest import REJECTED
+
+
+class Format(NamedTuple):
+    """`reader` and `writer` are `module.Class` within this package, imported when first used."""
+
+    suffixes: tuple[str, ...]
+    reader: str
+    writer: str = ""
+
+
+FORMATS = {
+    "text": Format((".txt",), "text.TextReader", "text.TextWriter"),
+    "csv": Format((".csv",), "csv.reader.CsvReader", "csv.writer.CsvWriter"),
+    "tsv": Format((".tsv",), "csv.reader.TsvReader", "csv.writer.TsvWriter"),
+    "jsonl": Format((".jsonl", ".ndjson"), "jsonl.JsonlReader", "jsonl.JsonlWriter"),
+    "parquet": Format((".parquet",), "parquet.reader.ParquetReader", "parquet.writer.ParquetWriter"),
+    "kv": Format((".kv",), "kv.KvReader", "kv.KvWriter"),
+    "files": Format((), "whole_files.WholeFileReader"),
+}
+BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+LINE_FORMATS = ("text", "csv", "tsv", "jsonl")
+
+
+def open_source(source: Any, format: str | None = None, **options: Any) -> FileSource:
+    """The source for a path, folder, glob or URL, or a list of them. It touches no storage."""
+    several = isinstance(source, Iterable) and not isinstance(source, str | bytes | os.PathLike)
+    addresses = [pin(address) for address in (source if several else [source])]
+    if not addresses:
+        raise InputError("The list of inputs is empty, so there is nothing to read.")
+    if isinstance(source, set | frozenset):
+        addresses.sort()
+    storage_options = pop_storage_options(options)
+    modules: frozenset[str] = frozenset()
+    if options.get("types") is not None:
+        from flowmr.io.formats.csv.cells import capture_types
+
+        options["types"], modules = capture_types(options["types"])
+    if format is not None:
+        _build(_reader_class(format), options, f"Reading {format}")
+    elif options:
+        known = {option for name in FORMATS for option in _options_of(_reader_class(name))}
+        _check_options(options, known, "read")
+    step = f"read_{format}" if format else "read"
+    return FileSource(
+        step, addresses, partial(detect_format, format), partial(_reader, options), storage_options, modules
+    )
+
+
+def detect_format(given: str | None, files: Sequence[InputFile]) -> str:
+    """The one format of these files. Of those whose names tell none, only one is opened to see."""
+    for file in files:
+        suffix = suffixes(file.name)[0]
+        if (kind := unhandled_type(suffix)) and (
+            given is None or (given in LINE_FORMATS and is_unhandled_codec(suffix))
+        ):
+            raise refusal(file.name, kind)
+    if given:
+        return given
+    examples = {_named_format(file.name): file for file in reversed(files)}
+    if examples.pop("", None):
+        unnamed = [file for file in files if not _named_format(file.name)]
+        example = next((file for file in unnamed if file.size), unnamed[0])
+        with example.open() as contents:
+            found = readable_type(contents.read(16))
+        examples.setdefault(found if found in FORMATS else "text", example)
+    if len(examples) > 1:
+        found = " and ".join(f"{name} ({shown(examples[name].name)})" for name in sorted(examples))
+        raise InputError(f"The input mixes {found}. Choose files with a wildcard, or pass format=.")
+    return next(iter(examples), "text")
+
+
+def _named_format(name: str) -> str:
+    if not (suffix := suffixes(name)[0]) and os.path.basename(os.path.dirname(name)) == REJECTED:
+        return "jsonl"
+    return BY_SUFFIX.get(suffix, "")
+
+
+def _reader(options: Mapping[str, Any], format: str, file: InputFile) -> Reader:
+    reader: Reader = _build(_reader_class(format), options, f"Reading {shown(file.name)} as {format}")
+    return reader
+
+
+def _reader_class(format: str) -> type:
+    return _load(format, {name: known.reader for name, known in FORMATS.items()})
+
+
+def writer_for(format: str, options: Mapping[str, Any]) -> Writer:
+    kind = _load(format, {name: known.writer for name, known in FORMATS.items() if known.writer})
+    writer: Writer = _build(kind, options, f"Writing {format}", "compression")
+    return writer
+
+
+def _load(format: str, classes: Mapping[str, str]) -> type:
+    if not isinstance(format, str) or format not in classes:
+        raise PlanError(f"There is no format {format!r}. {suggest(str(format), classes)}")
+    module, name = classes[format].rsplit(".", 1)
+    kind: type = getattr(import_module(f"flowmr.io.formats.{module}"), name)
+    return kind
+
+
+def _options_of(kind: Any) -> Iterable[str]:
+    return getattr(kind.__init__, "__kwdefaults__", None) or ()
+
+
+def _build(kind: type, options: Mapping[str, Any], what: str, *others: str) -> Any:
+    _check_options(options, [*_options_of(kind), *others], what)
+    return kind(**options)
+
+
+def _check_options(options: Iterable[str], known: Iterable[str], what: str) -> None:
+    choices = [*known, "storage_options"]
+    for option in options:
+        if option not in choices:
+            raise PlanError(f"{what} takes no option {option!r}. {suggest(option, choices)}")
+
+
+def pop_storage_options(options: dict[str, Any]) -> dict[str, Any]:
+    given = options.pop("storage_options", None) or {}
+    if not isinstance(given, Mapping):
+        raise PlanError(f"storage_options must be a dict, not a {type(given).__name__}.")
+    return dict(given)

@@ -1,0 +1,207 @@
+"""Finds the files behind paths, folders, globs and URLs, and opens them as they were when found."""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import IO, Any
+
+from flowmr.core.errors import InputError
+from flowmr.io.storage.addresses import has_wildcard
+from flowmr.io.storage.compression import decompressed, suffixes
+from flowmr.io.storage.manifest import LISTED_PART, MARKER, REJECTED, read_manifest
+from flowmr.io.storage.store import Entry, Store, store_for
+from flowmr.io.storage.table_formats import tables_among, tables_around
+
+_USUAL_COMPRESSION_RATIO = 5
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file as planning found it. `name` is its absolute path or its URL, without credentials."""
+
+    name: str
+    store: Store = field(repr=False)
+    entry: Entry = field(repr=False)
+
+    @property
+    def size(self) -> int:
+        return self.entry.size or 0
+
+    @property
+    def compression(self) -> str:
+        return suffixes(self.name)[1] or ".gz" * self.entry.is_gzipped
+
+    @property
+    def weight(self) -> int:
+        """About how large its contents are."""
+        return self.size * (_USUAL_COMPRESSION_RATIO if self.compression else 1)
+
+    @property
+    def can_seek(self) -> bool:
+        return self.store.can_seek and not self.compression
+
+    @contextmanager
+    def open_seekable(self) -> Iterator[IO[bytes]]:
+        """Like `open`, by way of a temporary copy if need be."""
+        import shutil
+        import tempfile
+
+        with self.open() as contents:
+            if self.can_seek:
+                yield contents
+                return
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(contents, copy)
+                copy.seek(0)
+                yield copy
+
+    @contextmanager
+    def open(self, *, decompress: bool = True) -> Iterator[IO[bytes]]:
+        """Its contents. Raises `InputError` if it has changed by the time that it is opened, or closed."""
+        compression = self.compression if decompress else ""
+        with self.store.reading(self.entry.path):
+            self._check_unchanged()
+            try:
+                with (
+                    self.store.open(self.entry.path) as stored,
+                    decompressed(stored, compression, self.name) as contents,
+                ):
+                    yield contents
+            except Exception:
+                self._check_unchanged()  # a change explains any other error
+                raise
+            self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        now = self.store.stat(self.entry.path)
+        if now is None:
+            raise InputError(
+                f"{self.name} was removed while the job ran, or this worker cannot see it. On a cluster, "
+                "read from a folder that all machines share, or from a URL such as s3://bucket/data."
+            )
+        if (now.size, now.version) != (self.entry.size, self.entry.version):
+            raise InputError(f"{self.name} changed while the job ran. Run it again once the file is at rest.")
+
+
+Matcher = Callable[[Store, str], list[Entry]]
+"""Gives the files and folders that a path or a pattern names."""
+
+
+def _matches(store: Store, path: str) -> list[Entry]:
+    named = store.stat(path)
+    return [named] if named else list(store.glob(path)) if has_wildcard(path) else []
+
+
+def list_files(
+    addresses: Iterable[str], storage_options: Mapping[str, Any], matcher: Matcher = _matches
+) -> list[InputFile]:
+    """The files at pinned addresses: in the order of the addresses, then of their names."""
+    files = []
+    for address in addresses:
+        store, path = store_for(address, storage_options)
+        with store.reading(path):
+            entries = sorted(_committed(store, path, matcher), key=lambda entry: entry.path.split("/"))
+        files += [InputFile(store.name(entry.path), store, entry) for entry in entries]
+    return files
+
+
+def _find(store: Store, path: str, matcher: Matcher) -> dict[str, Entry]:
+    if not (matches := matcher(store, path)):
+        raise InputError(f"No file or folder matches {store.name(path)}. {_advice(store, path)}")
+    skipped: list[str] = []
+    found = {
+        entry.path: entry
+        for match in matches
+        for entry in (store.walk(match.path, skipped) if match.is_folder else [match])
+    }
+    # A file that is named by itself is what the user wants, wherever it is.
+    if matches[0].is_folder or matches[0].path != path:
+        _refuse_tables(store, path, matches, [*skipped, *found])
+    # An output that was given no records may have no parts.
+    if not found and not any(store.stat(f"{match.path}/{MARKER}") for match in matches):
+        raise InputError(
+            f"There are no files to read in {store.name(path)}. Names that start with _ or . are skipped."
+        )
+    for entry in found.values():
+        if entry.size is None and type(store) is Store:
+            raise InputError(
+                f"{entry.path} is a pipe or a device, which cannot be split or read again. Save its contents "
+                "to a file, or use Pipeline.from_items."
+            )
+    return found
+
+
+def _refuse_tables(store: Store, path: str, matches: list[Entry], listed: list[str]) -> None:
+    parents = {posixpath.dirname(match.path.rstrip("/")) for match in matches}
+    if type(store) is Store:  # a link may lead into a table
+        parents.update(map(posixpath.dirname, listed))
+    for table in chain(tables_among(listed), tables_around(store, parents)):
+        if not f"{path}/".startswith(f"{table.folder}/{table.log}/"):  # the log itself is plain files
+            raise InputError(
+                f"{table.describe(store)}, which flowmr cannot read: its files may hold rows that were "
+                "deleted or never committed. Export it as plain Parquet, or give a list of its live files."
+            )
+
+
+def _advice(store: Store, missing: str) -> str:
+    """Offer a neighbour with nearly that name. A remote folder may take long to list, so it is not."""
+    import difflib
+
+    folder, name = posixpath.split(missing)
+    if type(store) is Store:
+        with suppress(OSError):
+            neighbours = {each.lower(): each for each in os.listdir(folder) if each != name}
+            for nearest in difflib.get_close_matches(name.lower(), neighbours, n=1, cutoff=0.8):
+                return f"Did you mean {neighbours[nearest]!r}?"
+    return "Check the path."
+
+
+def _committed(store: Store, path: str, matcher: Matcher) -> list[Entry]:
+    """Leave out the parts that a `_SUCCESS` does not list: those of other attempts, and of other runs."""
+    found = _find(store, path, matcher)
+    outputs = {_in_output(part)[0] for part in found if LISTED_PART.fullmatch(posixpath.basename(part))}
+    if not outputs:
+        return list(found.values())
+    manifests = {folder: _whole_output(store, folder, found) for folder in sorted(outputs)}
+
+    def counts(entry: Entry) -> bool:
+        folder, name = _in_output(entry.path)
+        base = posixpath.basename(name)
+        # An output that replaced Hadoop's may stand beside the old parts for a while.
+        is_part = LISTED_PART.fullmatch(base) or (manifests.get(folder) and base.startswith("part-"))
+        return not is_part or name in manifests.get(folder, ())
+
+    # An overwrite may finish at any time. Between them, the two looks have seen all the listed parts.
+    kept = list(filter(counts, (found | _find(store, path, matcher)).values()))
+    if not kept:
+        raise InputError(
+            f"{store.name(path)} matches only parts that no {MARKER} lists, from an unfinished job."
+        )
+    return kept
+
+
+def _in_output(path: str) -> tuple[str, str]:
+    """The output folder that a part would belong to, and its name in that folder's manifest."""
+    folder, name = posixpath.split(path)
+    is_rejected = posixpath.basename(folder) == REJECTED
+    return (posixpath.dirname(folder), f"{REJECTED}/{name}") if is_rejected else (folder, name)
+
+
+def _whole_output(store: Store, folder: str, found: Mapping[str, Entry]) -> dict[str, int]:
+    sizes = read_manifest(store, folder)
+    if sizes is None:
+        raise InputError(
+            f"{store.name(folder)} is an unfinished output: it has no {MARKER}. Wait for the job that writes "
+            "it, or run that job again."
+        )
+    for name, size in sizes.items():
+        entry = found.get(f"{folder}/{name}") or store.stat(f"{folder}/{name}")
+        if entry is None or entry.size != size:
+            raise InputError(
+                f"{store.name(folder)} is not whole: its {MARKER} lists {name}, which is missing or has "
+                "changed. Run the job that writes it again."
+            )
+    return sizes

@@ -1,0 +1,251 @@
+"""Storage behind a URL, through fsspec."""
+
+import errno
+import io
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import IO, Any
+
+import fsspec
+from fsspec.utils import glob_translate
+
+from flowmr.core.errors import FlowError, TransientError
+from flowmr.core.secrets import redact, redact_storage_error
+from flowmr.core.versions import require_versions
+from flowmr.io.storage import azure_blob, web
+from flowmr.io.storage.addresses import is_url
+from flowmr.io.storage.store import Entry, Store, hidden, wildcards_may_match
+
+_EXTRAS = {
+    "s3": "s3",
+    "s3a": "s3",
+    "abfs": "azure",
+    "abfss": "azure",
+    "az": "azure",
+    "gs": "gcs",
+    "gcs": "gcs",
+}
+_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "CRC")
+_PASSING_ERRNOS = {errno.EBUSY, errno.EAGAIN, errno.ECONNRESET, errno.ETIMEDOUT}
+# The clients of S3, Azure and HTTP share no base class for a broken connection.
+_PASSING_NAMES = re.compile("Connect|Timeout|ServiceRequest|ServiceResponse|Payload|IncompleteRead|Streaming")
+_READ_AHEAD = 4 << 20
+_REQUESTS_AT_ONCE = 16
+# Hadoop's clients for S3 leave an empty object of this name beside each folder.
+_FOLDER_MARK = "_$folder$"
+
+
+class RemoteStore(Store):
+    """The file system of one URL. `root` is the URL's own path in it."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._given = redact(url)
+        self._url, self._options = _azure_spelling(url), dict(options)
+        self.scheme = re.split("::|://", self._url)[0]
+        self.is_object_store = self.scheme in _EXTRAS
+        # Many web servers ignore requests for a range.
+        self.can_seek = self.scheme not in ("http", "https")
+        self._is_azure = _EXTRAS.get(self.scheme) == "azure"
+        self._url, self._options = web.as_given(self._url, self._options)
+        if self._is_azure and "sig=" in self._url.partition("?")[2]:
+            self._url, _, self._options["sas_token"] = self._url.partition("?")
+        with self._translating(FlowError, f"Cannot use {self._given}"):
+            if self.is_object_store and redact(self._url) != self._url:
+                raise ValueError("credentials go in storage_options, not in the URL")
+            if self.is_object_store:
+                require_versions(_EXTRAS[self.scheme], FlowError)
+            self.root: str = fsspec.core.url_to_fs(self._url, **self._options)[1]
+
+    @cached_property
+    def fs(self) -> Any:
+        return fsspec.core.url_to_fs(self._url, **self._options)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each worker makes its own connection."""
+        return {name: value for name, value in vars(self).items() if name != "fs"}
+
+    def name(self, path: str) -> str:
+        if is_url(path):
+            return redact(path)
+        # Names are spelled as the user's URL is: it and `root` differ only in how they start.
+        url, chained, rest = self._given.partition("::")
+        url, root = url.rstrip("/") + "/" * url.endswith("://"), self.root.rstrip("/")
+        shared = len(os.path.commonprefix([url[::-1], root[::-1]]))  # noqa: RUF071 - by character
+        return url[: len(url) - shared] + path[len(root) - shared :] + chained + rest
+
+    def respell(self, url: str) -> str:
+        """Another URL as `name` would give it, if it is of this kind of store."""
+        url = _azure_spelling(url)
+        scheme = url.partition("://")[0]
+        aliases = [name for name in _EXTRAS if _EXTRAS[name] == _EXTRAS.get(self.scheme)]
+        is_alike = scheme in (self.scheme, *self.fs.protocol, *aliases)
+        return self.name(self.fs._strip_protocol(url)) if is_alike else url
+
+    def stat(self, path: str) -> Entry | None:
+        try:
+            entry = _entry(path.rstrip("/") if self.can_seek else path, self._fresh().info(path))
+        except FileNotFoundError as error:
+            if error.__cause__ and not self.can_seek and getattr(error.__cause__, "status", 0) != 404:
+                raise error.__cause__ from None  # fsspec calls any failure of HTTP a missing file
+            return None
+        # An object and a folder may share a name. The folder is meant if the object is only its marker.
+        may_be_folder = entry.size == 0 or (path == self.root and self._url.endswith("/"))
+        if self.is_object_store and not entry.is_folder and may_be_folder and self._under(entry.path):
+            return Entry(entry.path, is_folder=True)
+        return entry
+
+    def children(self, folder: str) -> list[Entry]:
+        return self._under(folder, recursive=False)
+
+    def folders_among(self, paths: Sequence[str]) -> list[str]:
+        def is_folder(path: str) -> bool:
+            try:
+                return bool((entry := self.stat(path)) and entry.is_folder)
+            except Exception as error:
+                if _may_pass(error):
+                    raise
+                return False  # credentials may be good for only one prefix
+
+        if not self.is_object_store:
+            return list(filter(is_folder, paths)) if self.can_seek else []
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return [path for path, found in zip(paths, pool.map(is_folder, paths), strict=True) if found]
+
+    def walk(self, folder: str, skipped: list[str] | None = None) -> Iterator[Entry]:
+        for name, entry in self.everything(folder).items():
+            if not any(map(hidden, name.split("/"))):
+                yield entry
+            elif skipped is not None:
+                skipped.append(entry.path)
+
+    def everything(self, folder: str) -> dict[str, Entry]:
+        """All files under `folder`, by their paths within it."""
+        prefix = posixpath.join(folder, "")
+        return {each.path.removeprefix(prefix): each for each in self._under(folder) if not each.is_folder}
+
+    def glob(self, pattern: str) -> Iterator[Entry]:
+        if not self.can_seek and "?" in pattern:
+            return
+        if self._is_azure:
+            start, matches = re.split(r"[*?[]", pattern)[0], re.compile(glob_translate(pattern)).match
+            found = [each for each in _entries(azure_blob.listing(self.fs, start)) if matches(each.path)]
+        else:
+            details = self._fresh().glob(pattern, detail=True)
+            # In these details an empty object hides the folder of its name.
+            found = [
+                (self.stat(each.path) or each) if each.size == 0 and not each.is_folder else each
+                for each in _entries(details, with_parents=False)
+            ]
+        yield from (entry for entry in found if wildcards_may_match(pattern, entry.path))
+
+    def _under(self, folder: str, *, recursive: bool = True) -> list[Entry]:
+        prefix = posixpath.join(folder, "")
+        if self._is_azure:
+            details = azure_blob.listing(self.fs, prefix, recursive=recursive)
+        elif recursive:
+            details = self._fresh().find(folder, detail=True)
+        else:
+            listed = self._fresh().ls(folder, detail=True)
+            details = {info["name"] + "/" * (info["type"] == "directory"): info for info in listed}
+        return [entry for entry in _entries(details) if entry.path.startswith(prefix)]
+
+    def open(self, path: str) -> IO[bytes]:
+        if self._is_azure:
+            return io.BufferedReader(azure_blob.StoredBytes(self.fs, path, block_size=_READ_AHEAD))
+        if self.can_seek:
+            return io.BufferedReader(self.fs.open(path, "rb", block_size=_READ_AHEAD))
+        return web.download(self.fs, path)
+
+    def put(self, path: str, data: bytes, **conditions: Any) -> None:
+        if self._is_azure:
+            azure_blob.put(self.fs, path, data, **conditions)
+        else:
+            self.fs.pipe_file(path, data, **conditions)
+
+    def remove(self, path: str) -> None:
+        """It may be gone already."""
+        if self._is_azure:
+            azure_blob.remove(self.fs, path)
+        else:
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(path)
+
+    def copy(self, source: str, target: str) -> None:
+        """Within an object store, which shows the copy whole or not at all."""
+        if self._is_azure:
+            azure_blob.copy(self.fs, source, target)
+        else:
+            self.fs.cp_file(source, target)
+
+    def create(self, path: str) -> IO[bytes]:
+        file: IO[bytes] = self.fs.open(path, "wb")
+        return file
+
+    def discard(self, file: Any) -> None:
+        file.discard()
+        file.closed = True  # or fsspec would finish the upload when it collects the file
+
+    def _fresh(self) -> Any:
+        (fs := self.fs).invalidate_cache()
+        return fs
+
+    @contextmanager
+    def _translating(self, kind: type[FlowError], what: str, folder: str = "") -> Iterator[None]:
+        try:
+            yield
+        except FlowError:
+            raise
+        except Exception as error:
+            reason = redact_storage_error(f"{type(error).__name__}: {error}", self._url, self._options)
+            reason = reason.strip().partition("\n")[0].rstrip(".")
+            if isinstance(error, ImportError) and self.is_object_store:
+                reason = f"install flowmr with its extra, flowmr[{_EXTRAS[self.scheme]}]"
+            elif re.search("Permission|Credential|Auth", reason):
+                reason += ". Check the credentials in storage_options or the environment"
+            # Not chained: the library's own error may show a signed URL.
+            raise (TransientError if _may_pass(error) else kind)(f"{what}: {reason}.") from None
+
+
+def _azure_spelling(url: str) -> str:
+    return re.sub("^wasbs?://", "abfs://", url)
+
+
+def _entry(path: str, info: Mapping[str, Any]) -> Entry:
+    version = next((str(info[field]).strip('"') for field in _VERSION_FIELDS if info.get(field)), None)
+    encoding = getattr(info.get("content_settings"), "content_encoding", None)
+    return Entry(path, info["type"] == "directory", info.get("size"), version, encoding == "gzip")
+
+
+def _entries(details: Mapping[str, Mapping[str, Any]], *, with_parents: bool = True) -> list[Entry]:
+    """The files and folders of a listing. Objects that only mark a folder become that folder."""
+    files, folders = [], set()
+    for path, info in details.items():
+        if info["type"] == "directory" or path.endswith("/"):
+            folders.add(path.rstrip("/"))
+        elif not (path.endswith(_FOLDER_MARK) and not info.get("size")):
+            files.append(_entry(path, info))
+        while with_parents and (path := path.rstrip("/").rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    files = [file for file in files if file.size != 0 or file.path not in folders]
+    return files + [Entry(folder, is_folder=True) for folder in sorted(folders)]
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    while error is not None:
+        response = getattr(error, "response", None)
+        statuses = [vars(error).get(name) for name in ("status", "status_code", "code")]
+        if isinstance(response, dict):
+            statuses.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+        if (
+            any(status in (408, 429, 500, 502, 503, 504) for status in statuses)
+            or getattr(error, "errno", None) in _PASSING_ERRNOS
+            or any(_PASSING_NAMES.search(kind.__name__) for kind in type(error).__mro__)
+        ):
+            return True
+        error = error.__cause__
+    return False

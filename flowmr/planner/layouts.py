@@ -1,0 +1,153 @@
+"""What each task of a stage reads, and what a stage has made."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, NamedTuple, TypeVar, cast
+
+from flowmr.io.source import Split
+from flowmr.plan.graph import inputs_first
+from flowmr.runtime.exchange.blocks import REJECTS
+from flowmr.runtime.task.operator import Operator, Output, Partitioning, Step, describe_flow
+from flowmr.runtime.task.report import TaskReport
+from flowmr.runtime.task.specs import BranchSpec
+
+S = TypeVar("S", bound="StageOutput")
+
+_serials = count()
+
+
+class BlockRange(NamedTuple):
+    """The blocks that some tasks of a stage made for one partition or, with `None`, for all."""
+
+    stage: "StageOutput"
+    tasks: range
+    partition: int | None
+
+
+@dataclass(frozen=True)
+class TaskInput:
+    """One task's share of a stage's input."""
+
+    branch: int = 0
+    splits: Sequence[Split] = ()
+    blocks: tuple[BlockRange, ...] = ()
+    first_record: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A stage's input, cut into tasks."""
+
+    branches: Sequence[BranchSpec]
+    tasks: list[TaskInput]
+    parents: Sequence["StageOutput"] = ()
+
+    def then(self, steps: Sequence[Step[Any]], broadcast: "StageOutput | None" = None) -> "Layout":
+        """With more steps on every branch. Every task gets all the blocks of `broadcast` for them."""
+        branches = [BranchSpec(branch.input, (*branch.steps, *steps)) for branch in self.branches]
+        if broadcast is None:
+            return replace(self, branches=branches)
+        tasks = [replace(task, blocks=(*task.blocks, broadcast.blocks(None))) for task in self.tasks]
+        return Layout(branches, tasks, [*self.parents, broadcast])
+
+
+def together(layouts: Sequence[Layout]) -> Layout:
+    """The branches of a union, one after the other."""
+    branches: list[BranchSpec] = []
+    tasks: list[TaskInput] = []
+    for layout in layouts:
+        tasks += [replace(task, branch=task.branch + len(branches)) for task in layout.tasks]
+        branches += layout.branches
+    return Layout(branches, tasks, [parent for layout in layouts for parent in layout.parents])
+
+
+class Block(NamedTuple):
+    size: int
+    checksum: int
+    place: Any
+    """Whatever lets its backend fetch it, or `None` once it is lost."""
+
+
+class TaskOutput:
+    """What the accepted attempt of a task made. Its blocks are in `backend`, and go down with `holder`."""
+
+    def __init__(self, report: TaskReport, places: Sequence[Any], backend: Any, holder: str) -> None:
+        self.report = report
+        self.backend = backend
+        self.holder = holder
+        self.digest = hash(tuple(report.blocks))
+        self._blocks: dict[int, list[Block]] = defaultdict(list)
+        for (partition, size, checksum), place in zip(report.blocks, places, strict=False):
+            self._blocks[partition].append(Block(size, checksum, place))
+        report.blocks = []
+
+    def blocks(self, partition: int | None) -> Sequence[Block]:
+        if partition is not None:
+            return self._blocks.get(partition, ())
+        return [block for each in sorted(self._blocks) if each != REJECTS for block in self._blocks[each]]
+
+    def lose(self) -> None:
+        """Its blocks are gone. What it made is still known, so that a second attempt can be compared."""
+        self.backend = None
+        for blocks in self._blocks.values():
+            blocks[:] = [block._replace(place=None) for block in blocks]
+
+
+@dataclass
+class Attempt:
+    """One try at a task. Its times are the driver's until its worker has reported."""
+
+    started: float
+    finished: float | None = None
+    worker: str | None = None
+    failure: str | None = None
+
+
+class StageOutput:
+    """The blocks of a stage, task by task, and how they were made. An exchange and a cache are both this."""
+
+    def __init__(self, layout: Layout, output: Output[Any]) -> None:
+        self.id = os.urandom(8).hex()
+        self.serial = next(_serials)
+        self.layout = replace(layout, tasks=list(layout.tasks), parents=list(dict.fromkeys(layout.parents)))
+        self.output = output
+        self.outputs: list[TaskOutput | None] = [None] * len(layout.tasks)
+        self.attempts: list[list[Attempt]] = [[] for _ in layout.tasks]
+
+    @property
+    def partitioning(self) -> Partitioning:
+        return self.output.partitioning
+
+    @property
+    def operators(self) -> list[Operator[Any]]:
+        return [operator for branch in self.layout.branches for operator in (*branch.operators, self.output)]
+
+    @property
+    def size(self) -> int:
+        """About how much memory all its records would take."""
+        return sum(report.size_out for report in self.reports())
+
+    def blocks(self, partition: int | None) -> BlockRange:
+        return BlockRange(self, range(len(self.outputs)), partition)
+
+    def reports(self) -> Iterator[TaskReport]:
+        return (output.report for output in self.outputs if output and not output.report.failure)
+
+    def describe(self) -> str:
+        used = dict.fromkeys(task.branch for task in self.layout.tasks)
+        return " + ".join(describe_flow(*self.layout.branches[each].operators, self.output) for each in used)
+
+    def paths(self) -> Iterator[str]:
+        """The files that it reads."""
+        for task in self.layout.tasks:
+            if source := self.layout.branches[task.branch].input.source:
+                yield from source.paths(task.splits)
+
+
+def lineage(stages: Iterable[S]) -> list[S]:
+    """These stages and all that they were computed from, in earlier jobs too, oldest first."""
+    found = inputs_first(stages, lambda stage: cast(list[S], stage.layout.parents))
+    return sorted(found, key=lambda stage: stage.serial)

@@ -1,0 +1,23 @@
+"""Lists each source once per job, and shares its splits out among tasks."""
+
+from collections.abc import Sequence
+
+from flowmr.core.settings.values import Settings
+from flowmr.io.source import Planning, Split
+from flowmr.plan import nodes
+from flowmr.planner.sizing import pack
+
+_UNKNOWN_SIZE = 2 << 20
+
+
+class Listing:
+    def __init__(self, read: nodes.Read, settings: Settings) -> None:
+        planning = Planning(settings.workers, settings.split_size, settings.storage_options)
+        splits = list(read.source.splits(planning))
+        self.paths = list(read.source.paths(splits))
+        # Only a file's size of 0 means that it is empty.
+        sizes_known = bool(self.paths) or all(split.size for split in splits)
+        self.size = sum(split.size or (0 if sizes_known else _UNKNOWN_SIZE) for split in splits)
+        self.tasks: Sequence[Sequence[Split]] = [[split] for split in splits] or [[]]
+        if splits and sizes_known and read.source.packs_splits:
+            self.tasks = pack(splits, [split.size for split in splits], planning.split_size(self.size))

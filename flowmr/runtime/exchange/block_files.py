@@ -1,0 +1,98 @@
+"""Holds blocks on a disk: one file for each task, with its blocks end to end."""
+
+import os
+import threading
+from collections.abc import Collection, Generator
+from contextlib import closing, suppress
+from itertools import count, pairwise
+from typing import NamedTuple
+
+from flowmr.core.errors import BlockLost, WorkerLost
+from flowmr.core.scratch import Scratch, unwritable
+
+
+class Extent(NamedTuple):
+    """Where one block is."""
+
+    path: str
+    start: int
+    end: int
+
+
+class BlockFiles:
+    """Makes the files of tasks and removes them by group. While it has none, it has no folder either."""
+
+    def __init__(self, temp_dir: str | None) -> None:
+        self._temp_dir = temp_dir
+        self._scratch: Scratch | None = None
+        self._paths: dict[str, list[str]] = {}
+        self._numbers = count()
+        self._lock = threading.Lock()
+
+    def create(self, group: str) -> str:
+        """The path of a new, empty file."""
+        with self._lock:
+            self._scratch = self._scratch or Scratch(self._temp_dir)
+            path = os.path.join(self._scratch.path, f"{next(self._numbers)}.blocks")
+            self._paths.setdefault(group, []).append(path)
+            try:
+                # Something may have tidied the folder away. Its blocks are lost, but new ones need not be.
+                os.makedirs(self._scratch.path, mode=0o700, exist_ok=True)
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+            except OSError as error:
+                raise unwritable(self._scratch.path, error) from None
+            return path
+
+    def release(self, groups: Collection[str]) -> None:
+        with self._lock:
+            for group in groups:
+                for path in self._paths.pop(group, ()):
+                    with suppress(OSError):  # it goes with the folder, at the latest
+                        os.unlink(path)
+            if self._scratch and not self._paths:
+                self._scratch.remove()
+                self._scratch = None
+
+    def close(self) -> None:
+        self.release(list(self._paths))
+
+
+def write_blocks(path: str, task: Generator[bytes, None, bytes]) -> tuple[bytes, list[int]]:
+    """Run a task into the file that was made for it. Gives its report, and where each block ends."""
+    ends: list[int] = []
+    with closing(task):
+        while True:
+            try:
+                block = next(task)
+            except StopIteration as finished:
+                return finished.value, ends
+            ends.append(_append(path, block))
+
+
+def extents(path: str, ends: list[int]) -> list[Extent]:
+    return [Extent(path, start, end) for start, end in pairwise([0, *ends])]
+
+
+def read_block(extent: Extent) -> bytes:
+    path, start, end = extent
+    try:
+        with open(path, "rb") as file:
+            file.seek(start)
+            block = file.read(end - start)
+    except OSError as error:
+        raise BlockLost(f"{path} cannot be read: {error.strerror}") from None
+    if len(block) != end - start:
+        raise BlockLost(f"{path} was cut short")
+    return block
+
+
+def _append(path: str, block: bytes) -> int:
+    try:
+        # Never created here, so a task that outlives the release of its group leaves nothing behind.
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab") as file:
+            file.write(block)
+            return file.tell()
+    except FileNotFoundError:
+        raise WorkerLost(f"{path} was removed while a task wrote to it") from None
+    except OSError as error:
+        raise unwritable(os.path.dirname(path), error) from None

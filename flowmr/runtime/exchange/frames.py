@@ -1,0 +1,75 @@
+"""A frame is one batch as bytes, with a tag that says how it is encoded."""
+
+import pickle
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from flowmr.core.data import pickling
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.keys import NAN, canonical
+from flowmr.core.data.origins import NOWHERE, Place
+from flowmr.core.errors import RecordError
+from flowmr.plan.nodes import Node
+from flowmr.runtime.failures import StepFailed, describe_error
+
+_PICKLED_NAN = pickle.dumps(NAN, 2)[2:-1]
+
+
+class Encoding(IntEnum):
+    ROWS = 0
+    PAIRS = 1
+    ARROW = 2
+
+
+class Frame(NamedTuple):
+    partition: int
+    size: int
+    """About how much memory its records take as Python objects."""
+    encoding: int
+    data: bytes
+
+
+def frame_of(partition: int, batch: Batch, size: int | None = None) -> Frame:
+    """The records keep their origin, so that a later step's failure can still name the line."""
+    size = batch.size() if size is None else size
+    origin = b"" if batch.origin is NOWHERE else pickling.dumps(batch.origin.select(range(len(batch))))
+    if not batch.is_arrow:
+        # The origin is pickled apart, or its class would keep plain records from the fast pickler.
+        return Frame(partition, size, Encoding.ROWS, pickling.dump_records((batch.rows(), origin)))
+    from flowmr.core.data.columns import to_bytes
+
+    data = pickle.dumps((batch.type, origin, pickle.PickleBuffer(to_bytes(batch.columns))), 5)
+    return Frame(partition, size, Encoding.ARROW, data)
+
+
+def frame_of_pairs(partition: int, keys: list[Any], values: list[Any], size: int) -> Frame:
+    return Frame(partition, size, Encoding.PAIRS, pickling.dump_records((keys, values)))
+
+
+def batch_in(frame: Frame, *, as_keys: bool = False) -> Batch:
+    """With `as_keys`, it holds pairs whose keys are wanted as a dict should hold them."""
+    contents = pickling.loads(frame.data)
+    if frame.encoding == Encoding.PAIRS:
+        keys, values = contents
+        # Unpickling makes each NaN an object of its own. A search of the bytes spares the usual keys a check.
+        if as_keys and _PICKLED_NAN in frame.data:
+            keys = list(map(canonical, keys))
+        return Batch.of_pairs(keys, values, size=frame.size)
+    origin = pickling.loads(contents[1]) if contents[1] else NOWHERE
+    if frame.encoding == Encoding.ROWS:
+        return Batch(contents[0], origin, frame.size)
+    from flowmr.core.data.columns import from_bytes
+
+    return Batch.of_columns(from_bytes(contents[2]), contents[0], origin, frame.size)
+
+
+def unsendable(node: Node, records: Iterable[tuple[Place, Any]], error: Exception) -> Exception:
+    """What to raise when no frame could be made. It names the record that pickle refused."""
+    for place, record in records:
+        try:
+            pickling.dumps(record)
+        except Exception as refusal:
+            reason = f"the record cannot be pickled, so it cannot leave its task ({describe_error(refusal)})"
+            return StepFailed(node, RecordError(reason), place, record)
+    return error

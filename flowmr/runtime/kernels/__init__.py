@@ -1,0 +1,1 @@
+"""Work on whole Arrow columns. A small job imports none of this."""

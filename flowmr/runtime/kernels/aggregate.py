@@ -1,0 +1,206 @@
+"""Aggregates pairs that are in Arrow, to the very results that adding row by row would give.
+
+Arrow finds the groups. NumPy does the arithmetic, because its `at` works in row order, on which the rounding
+of a float sum depends.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowmr.agg.base import Aggregator
+from flowmr.agg.exact import FLOAT, INT, NOT_FINITE
+from flowmr.agg.folding import Several
+from flowmr.agg.moments import Mean
+from flowmr.agg.numeric import Count, Len, Max, Min, Plus, Sum
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.columns import Numbers, taken, to_arrow, to_numpy
+
+_FINEST_UNIT = -1074  # every float is a multiple of two to this power
+
+
+class _Inexact(Exception):
+    """Only Python would get this one right."""
+
+
+def folded(pairs: Batch, aggregator: Aggregator[Any], held: Mapping[Any, Any]) -> dict[Any, Any] | None:
+    """The accumulators of the pairs' keys, in order of appearance, or `None` if they must go one by one."""
+    if pairs.type.fields[1].fields or not _has_kernel(aggregator):
+        return None
+    try:
+        keys, ids = _groups(pairs.fields()[0])
+        states = [held[key] if key in held else aggregator.create() for key in keys]
+        values = _Values(pairs.columns[-1], ids, len(keys))
+        return dict(zip(keys, _update(aggregator, states, values), strict=True))
+    except _Inexact:
+        return None
+
+
+class _Values:
+    """A column, and the group of each of its rows."""
+
+    def __init__(self, column: pa.Array, ids: Numbers, groups: int) -> None:
+        self.column = column
+        self.all_ids = ids
+        self.groups = groups
+
+    @cached_property
+    def ids(self) -> Numbers:
+        """The groups of the rows that have a value."""
+        if not self.column.null_count:
+            return self.all_ids
+        return self.all_ids.compress(to_numpy(self.column.is_valid().cast(pa.uint8())).view(bool))
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        kind = self.column.type
+        if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)) or kind == pa.uint64():
+            raise _Inexact
+        return to_numpy(
+            self.column.drop_null().cast(pa.float64() if pa.types.is_floating(kind) else pa.int64())
+        )
+
+    def counts(self, ids: Numbers) -> list[int]:
+        counts: list[int] = np.bincount(ids, minlength=self.groups).tolist()
+        return counts
+
+    def check_states(self, states: list[Any]) -> None:
+        """Earlier rows, of another file, may have been of another type."""
+        if not set(map(type, states)) <= {type(None), float if self.numbers.dtype.kind == "f" else int}:
+            raise _Inexact
+
+
+def _groups(keys: Batch) -> tuple[list[Any], Numbers]:
+    """The distinct keys in order of appearance, and for each row the index of its key."""
+    # To Arrow, 0.0 and -0.0 differ, and so do NaNs. A dict is no key.
+    if keys.type.has_dicts or any(pa.types.is_floating(column.type) for column in keys.columns):
+        raise _Inexact
+    encoded = [column.dictionary_encode("encode") for column in keys.columns]
+    ids = to_numpy(encoded[0].indices)
+    for more in encoded[1:]:
+        both = ids.astype(np.int64) * len(more.dictionary) + to_numpy(more.indices)
+        ids = to_numpy(to_arrow(both).dictionary_encode().indices)
+    if not keys.type.fields:
+        return encoded[0].dictionary.to_pylist(), ids
+    return taken(keys, np.flatnonzero(np.diff(np.maximum.accumulate(ids), prepend=-1))).rows(), ids
+
+
+def _has_kernel(aggregator: Aggregator[Any]) -> bool:
+    if type(aggregator) is Several:
+        return all(map(_has_kernel, aggregator.parts))
+    return type(aggregator) in _KERNELS
+
+
+def _update(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
+    if not isinstance(aggregator, Several):
+        return _KERNELS[type(aggregator)](aggregator, states, values)
+    parts = [
+        _update(part, [state[index] for state in states], values)
+        for index, part in enumerate(aggregator.parts)
+    ]
+    return [[part[group] for part in parts] for group in range(len(states))]
+
+
+def _count(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
+    counts = values.counts(values.ids if type(aggregator) is Count else values.all_ids)
+    return list(map(aggregator.merge, states, counts))
+
+
+def _sum(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
+    values.check_states(states)
+    numbers, counts = values.numbers, values.counts(values.ids)
+    if numbers.dtype.kind == "f":
+        # Adding to -0.0 changes no float, not even -0.0.
+        totals = np.array([-0.0 if total is None else total for total in states])
+        with np.errstate(all="ignore"):
+            np.add.at(totals, values.ids, numbers)
+        return [
+            new if count else old for old, new, count in zip(states, totals.tolist(), counts, strict=True)
+        ]
+    return [
+        (old or 0) + new if count else old
+        for old, new, count in zip(states, _integer_totals(values), counts, strict=True)
+    ]
+
+
+def _integer_totals(values: _Values) -> list[int]:
+    def totals(numbers: Numbers) -> Numbers:
+        sums = np.zeros(values.groups, np.int64)
+        np.add.at(sums, values.ids, numbers)
+        return sums
+
+    numbers = values.numbers
+    if not max(int(numbers.max(initial=0)), -int(numbers.min(initial=0))) * len(numbers) >> 63:
+        return list(totals(numbers).tolist())
+    # A total might wrap around, but not that of either half of the bits.
+    return list((totals(numbers >> 32).astype(object) << 32) + totals(numbers & 0xFFFF_FFFF).astype(object))
+
+
+def _float_totals(numbers: Numbers, ids: Numbers, groups: int) -> tuple[list[int], int]:
+    """Each group's exact total times a scale, and that scale.
+
+    Each round takes the leading bits off every number: so few of them that their sum is not rounded.
+    """
+    bits = 53 - len(numbers).bit_length()
+    totals, exponent = np.zeros(groups, object), 0
+    while largest := max(numbers.max(initial=0), -numbers.min(initial=0)):
+        unit = max(math.frexp(largest)[1] - bits, _FINEST_UNIT)
+        leading = np.trunc(numbers / 2.0**unit)
+        numbers = numbers - leading * 2.0**unit
+        sums = np.bincount(ids, leading, groups).astype(np.int64).astype(object)
+        finer = min(exponent, unit)
+        totals, exponent = (totals << exponent - finer) + (sums << unit - finer), finer
+    return totals.tolist(), 1 << -exponent
+
+
+def _mean(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
+    if not {kind for *_, kind in states} <= {INT, FLOAT, NOT_FINITE}:
+        raise _Inexact  # earlier rows, of another file, were of another type
+    numbers, counts = values.numbers, values.counts(values.ids)
+    if numbers.dtype.kind != "f":
+        found = [(count, total, 1, INT) for count, total in zip(counts, _integer_totals(values), strict=True)]
+        return list(map(aggregator.merge, states, found))
+    is_finite, others = np.isfinite(numbers), np.zeros(values.groups)
+    with np.errstate(all="ignore"):
+        if not is_finite.all():
+            np.add.at(others, values.ids[~is_finite], numbers[~is_finite])
+            numbers = np.where(is_finite, numbers, 0)
+        totals, scale = _float_totals(numbers, values.ids, values.groups)
+    return [
+        aggregator.merge(state, (count, other, 1, NOT_FINITE) if other else (count, total, scale, FLOAT))
+        if count
+        else state
+        for state, count, total, other in zip(states, counts, totals, others.tolist(), strict=True)
+    ]
+
+
+def _extreme(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
+    values.check_states(states)
+    numbers, ids = values.numbers, values.ids
+    if numbers.dtype.kind == "f":
+        if np.signbit(numbers[numbers == 0]).any():
+            raise _Inexact  # of 0.0 and -0.0, the first must win
+        is_number = ~np.isnan(numbers)
+        numbers, ids = numbers[is_number], ids[is_number]
+    pick, opposite = (np.maximum, np.minimum) if type(aggregator) is Max else (np.minimum, np.maximum)
+    best = np.full(values.groups, opposite.reduce(numbers, initial=0))
+    pick.at(best, ids, numbers)
+    found = [
+        number if count else None for number, count in zip(best.tolist(), values.counts(ids), strict=True)
+    ]
+    return list(map(aggregator.merge, states, found))
+
+
+_KERNELS: dict[type, Callable[[Aggregator[Any], list[Any], _Values], list[Any]]] = {
+    Len: _count,
+    Count: _count,
+    Sum: _sum,
+    Plus: _sum,
+    Mean: _mean,
+    Min: _extreme,
+    Max: _extreme,
+}

@@ -1,0 +1,56 @@
+"""Cuts, orders and numbers many strings at once, so that no Python object exists for each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowmr.core.data.columns import Numbers, bytes_of, offsets_of, texts_at, to_numpy
+
+Strings = Any
+"""An Arrow array of texts or bytes, without nulls."""
+
+_FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
+
+
+def strings_at(offsets: Numbers, data: Any) -> Strings:
+    return texts_at(offsets, data, pa.large_binary())
+
+
+def strings_of(values: Sequence[bytes]) -> Strings:
+    return strings_at(np.cumsum([0, *map(len, values)]), b"".join(values))
+
+
+def lines_of(block: bytes) -> Strings:
+    """The lines of a block, each with its line feed."""
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    offsets = np.zeros(len(ends) + 1, np.int64)
+    np.add(ends, 1, out=offsets[1:])
+    return strings_at(offsets, block)
+
+
+def heads(strings: Strings) -> Numbers:
+    """The first eight bytes of each, as a number. These sort as the strings do, but for ties."""
+    data, offsets = bytes_of(strings), offsets_of(strings)
+    at_every_byte = np.ndarray(len(data) + 1, ">u8", bytes(data) + bytes(8), strides=(1,))
+    numbers: Numbers = at_every_byte[offsets[:-1] - offsets[0]] & _FIRST_BYTES.take(
+        np.diff(offsets), mode="clip"
+    )
+    return numbers
+
+
+def stable_order(ranks: Numbers) -> Numbers:
+    """NumPy sorts plain numbers much faster than it sorts indexes, so each rank carries its own."""
+    packed: Numbers = ranks << 32
+    packed |= np.arange(len(ranks))
+    packed.sort()
+    packed &= 0xFFFF_FFFF
+    return packed
+
+
+def distinct(strings: Strings) -> tuple[Strings, Numbers]:
+    """Each once, in order of appearance, and which of those each string is."""
+    encoded = pc.dictionary_encode(strings)
+    return encoded.dictionary, to_numpy(encoded.indices)

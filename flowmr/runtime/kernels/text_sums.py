@@ -1,0 +1,74 @@
+"""Adds up integers by text key in Arrow.
+
+Once a dict has outgrown the processor's cache, each lookup waits for memory several times. Arrow's table is
+denser, and takes a third of the time.
+"""
+
+from collections.abc import Generator, Iterator
+from itertools import chain
+from operator import countOf
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.columns import in_arrow, is_text, to_numpy
+from flowmr.core.data.sizes import BATCH_RECORDS
+
+_MOST_BYTES = 48 << 20
+_LIMIT = 1 << 31  # of amounts and of records, so that no total can wrap around
+
+
+def summed(
+    batches: Iterator[Batch], room: int, *, counts: bool, of_pairs: bool
+) -> Generator[Batch, None, Iterator[Batch]]:
+    """Yields keys with their totals, in the order of a dict. Returns the batches from the first misfit on."""
+    keys: list[pa.Array] = []
+    amounts: list[Any] = []
+    capacity, held, records = min(room // 4, _MOST_BYTES), 0, 0
+    for batch in batches:
+        texts = in_arrow(batch.fields()[0] if of_pairs else batch)
+        numbers = 1 if counts else _amounts(batch.fields()[1].rows())
+        if not texts or texts.type.fields or not is_text(texts.columns[0]) or numbers is None:
+            batches = chain([batch], batches)
+            break
+        keys.append(texts.columns[0].cast(pa.large_string()))
+        amounts.append(numbers)
+        held += keys[-1].nbytes + np.size(numbers) * 8
+        records += len(batch)
+        if held > capacity:
+            held = _add_up(keys, amounts)
+            if held > capacity // 2 or records > _LIMIT:
+                yield from _totals(keys.pop(), amounts.pop())
+                held = records = 0
+    if keys:
+        _add_up(keys, amounts)
+        yield from _totals(keys.pop(), amounts.pop())
+    return batches
+
+
+def _add_up(keys: list[pa.Array], amounts: list[Any]) -> int:
+    """Leave one array of distinct keys and one of their totals, and give their bytes."""
+    encoded = pa.chunked_array(keys).dictionary_encode().chunks
+    totals = np.zeros(len(encoded[-1].dictionary), np.int64)
+    for chunk, some in zip(encoded, amounts, strict=True):
+        np.add.at(totals, to_numpy(chunk.indices), some)
+    keys[:], amounts[:] = [encoded[-1].dictionary], [totals]
+    return int(keys[0].nbytes + totals.nbytes)
+
+
+def _totals(keys: pa.Array, totals: Any) -> Iterator[Batch]:
+    for start in range(0, len(keys), BATCH_RECORDS):
+        stop = start + BATCH_RECORDS
+        yield Batch.of_pairs(keys[start:stop].to_pylist(), totals[start:stop].tolist())
+
+
+def _amounts(values: list[Any]) -> Any:
+    """An array, or one number for all. `None` unless all are small integers."""
+    if countOf(map(type, values), int) != len(values):
+        return None
+    some = values[:1] if values.count(values[0]) == len(values) else values
+    if not -_LIMIT < min(some) <= max(some) < _LIMIT:
+        return None
+    return np.array(values, np.int64) if some is values else values[0]

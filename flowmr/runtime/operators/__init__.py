@@ -1,0 +1,1 @@
+"""The physical operators, a family to a file."""

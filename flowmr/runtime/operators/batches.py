@@ -1,0 +1,98 @@
+"""The steps that take many records at once: `map_batches`, `map_partitions` and flowmr's own transforms."""
+
+from collections.abc import Iterator
+from itertools import chain, groupby, repeat
+from typing import Any
+
+from flowmr.core.data.batch import Batch, batched
+from flowmr.core.data.origins import Origin, Place
+from flowmr.io.formats.tables import as_table, rows_of
+from flowmr.plan import nodes
+from flowmr.runtime.failures import blame
+from flowmr.runtime.task.flow import Flow
+from flowmr.runtime.task.operator import Step
+from flowmr.runtime.task.shapes import items_of
+from flowmr.runtime.task.state import TaskState
+
+
+class MapBatches(Step[nodes.MapBatches]):
+    def apply(self, flow: Flow) -> Flow:
+        return flow.continued(self, self._mapped(flow.records(for_functions=True), flow.task))
+
+    def _mapped(self, batches: Iterator[Batch], task: TaskState) -> Iterator[Batch]:
+        node = self.node
+        function = task.load(node.function)
+        for records, place in _lists(batches, node.size):
+            task.input_file = place.file
+            try:
+                extra = [task.set_up(node.setup)] if node.setup else []
+                # The function may empty its list, and a failure has to show the batch as it was.
+                returned = function(
+                    records.copy() if node.format == "list" else as_table(records, node.format), *extra
+                )
+                for emitted in batched(_emitted(returned, task)):
+                    yield Batch(emitted, Origin(place))
+            except BaseException as error:
+                raise blame(node, error, place, records)  # noqa: B904
+
+
+class MapPartitions(Step[nodes.MapPartitions]):
+    def apply(self, flow: Flow) -> Flow:
+        return flow.continued(self, self._mapped(flow.records(for_functions=True), flow.task))
+
+    def _mapped(self, batches: Iterator[Batch], task: TaskState) -> Iterator[Batch]:
+        consumed = Place()
+        places: dict[str | None, Place] = {}
+
+        def lists() -> Iterator[Iterator[Any]]:
+            nonlocal consumed
+            for batch in batches:
+                latest = batch.origin.span(0, len(batch))
+                consumed = (
+                    consumed.through(latest) if consumed.file and consumed.split == latest.split else latest
+                )
+                places[consumed.file], task.input_file = consumed, consumed.file
+                # The batch must not keep a record that the function makes larger.
+                (rows := batch.rows()).reverse()
+                yield map(list.pop, repeat(rows, len(rows)))
+
+        function = task.load(self.node.function)
+        try:
+            returned = function(chain.from_iterable(task.guarded(lists())))
+            for file, items in groupby(_emitted(returned, task), key=lambda _: consumed.file):
+                for emitted in batched(items):
+                    yield Batch(emitted, Origin(places.get(file, consumed)))
+                    task.input_file = consumed.file
+        except BaseException as error:
+            raise blame(self.node, error, consumed)  # noqa: B904
+
+
+class Transform(Step[nodes.Transform]):
+    def apply(self, flow: Flow) -> Flow:
+        return flow.continued(self, filter(None, self.node.transformer(flow.records(), flow.task)))
+
+
+def _emitted(returned: Any, task: TaskState) -> Iterator[Any]:
+    return task.snapshots.each(items_of(rows_of(returned)))
+
+
+def _lists(batches: Iterator[Batch], size: int) -> Iterator[tuple[list[Any], Place]]:
+    """Lists of `size` records, cut short at the end of a file so that each has one range of lines."""
+    held: list[Any] = []
+    place = Place()
+    for batch in batches:
+        rows, start = batch.rows(), 0
+        while start < len(rows):
+            if held and batch.origin.file != place.file:
+                yield held, place
+                held = []
+            stop = min(len(rows), start + size - len(held))
+            place = place.through(batch.origin.span(start, stop)) if held else batch.origin.span(start, stop)
+            held += rows[start:stop]
+            rows[start:stop] = repeat(None, stop - start)
+            start = stop
+            if len(held) == size:
+                yield held, place
+                held = []
+    if held:
+        yield held, place

@@ -1,0 +1,79 @@
+"""Merges each key's accumulators after an exchange, and finishes them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flowmr.agg.base import Aggregator
+from flowmr.agg.numeric import Len
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.keys import original, originals
+from flowmr.core.data.origins import Place
+from flowmr.plan.nodes import Node
+from flowmr.runtime.exchange.buckets import Buckets
+from flowmr.runtime.exchange.frames import Frame
+from flowmr.runtime.failures import blame
+from flowmr.runtime.operators.accumulators import Accumulators
+from flowmr.runtime.operators.largest_keys import note_results
+from flowmr.runtime.task.operator import Input
+from flowmr.runtime.task.state import TaskState
+
+_ABSENT: Any = object()
+_DEEPEST_LEVEL = 8
+
+
+class FinalAggregate(Input[Node]):
+    """A node with no aggregator counts."""
+
+    has_keys: bool = True
+
+    def read(self, task: TaskState, sides: Sequence[Iterator[Frame]]) -> Iterator[Batch]:
+        function = self.node.functions.get("aggregator")
+        aggregator: Aggregator[Any] = task.load(function) if function else Len()
+        for merged in self._merged(aggregator, task.receive(sides[0], as_keys=True), task, level=0):
+            keys, values = merged.keys_and_values()
+            keys = originals(keys)
+            if type(aggregator).finish is not Aggregator.finish:
+                self._finish(aggregator, keys, values, task)
+            if self.has_keys:
+                note_results(task.report, aggregator, keys, values)
+            yield Batch.of_pairs(keys, values)
+
+    def _finish(
+        self, aggregator: Aggregator[Any], keys: list[Any], values: list[Any], task: TaskState
+    ) -> None:
+        may_reuse_result = not type(aggregator).__module__.startswith("flowmr.")
+        for index, key in enumerate(keys):
+            try:
+                result = [aggregator.finish(values[index])]
+            except BaseException as error:
+                call = "finish", (values[index],)
+                raise blame(self.node, error, Place(keyed=True, key=key), call=call)  # noqa: B904
+            values[index] = None
+            values[index] = task.snapshots.take(result) if may_reuse_result else result[0]
+
+    def _merged(
+        self, aggregator: Aggregator[Any], batches: Iterator[Batch], task: TaskState, level: int
+    ) -> Iterator[Batch]:
+        held = Accumulators(task.room)
+        table, merge = held.table, aggregator.merge
+        buckets: Buckets | None = None
+        for batch in batches:
+            try:
+                for key, later in zip(*batch.keys_and_values(), strict=True):
+                    earlier = table.get(key, _ABSENT)
+                    table[key] = later if earlier is _ABSENT else merge(earlier, later)
+            except BaseException as error:
+                place = Place(keyed=True, key=original(key))
+                raise blame(self.node, error, place, call=("merge", (earlier, later)))  # noqa: B904
+            # One accumulator has to fit, so there is no use in spilling a table of one.
+            if held.is_full(2 * batch.size()) and len(table) > 1 and level < _DEEPEST_LEVEL:
+                buckets = buckets or Buckets(self.node, task.spill, level)
+                for pairs in held.drain():
+                    buckets.add(pairs)
+        if buckets is None:
+            yield from held.drain()
+            return
+        for pairs in held.drain():
+            buckets.add(pairs)
+        for bucket in buckets.each():
+            yield from self._merged(aggregator, bucket, task, level + 1)

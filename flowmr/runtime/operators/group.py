@@ -1,0 +1,162 @@
+"""Gathers each key's values after an exchange, in input order and within the task's memory."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from flowmr.compiler.loop_source import LoopSource, Record
+from flowmr.core.data.batch import Batch, drained, keyed
+from flowmr.core.data.keys import original, originals
+from flowmr.core.data.order import sort_in_place, sortable
+from flowmr.plan import nodes
+from flowmr.runtime.exchange.buckets import Buckets
+from flowmr.runtime.exchange.frames import Frame
+from flowmr.runtime.exchange.partitioner import as_one_batch
+from flowmr.runtime.exchange.spill import SpillRun
+from flowmr.runtime.exchange.spilled_list import SpilledList
+from flowmr.runtime.operators.largest_keys import note_sizes
+from flowmr.runtime.task.operator import Input, RecordStep
+from flowmr.runtime.task.state import TaskState
+
+Groups = dict[Any, Any]
+"""Each key's values: a list or, for a key with too many, a `SpilledList`."""
+
+_SIZE_PER_GROUP = 100
+_MOST_HOT_KEYS = 8
+
+
+class Group(Input[nodes.Group]):
+    holds_all_records = is_repeated_per_branch = True
+
+    def read(self, task: TaskState, sides: Sequence[Iterator[Frame]]) -> Iterator[Batch]:
+        whole, batches = as_one_batch(task.receive(sides[0], as_keys=True), task.room)
+        if whole:
+            from flowmr.runtime.kernels.group import grouped
+
+            for groups in grouped(whole):
+                keys, values = groups.keys_and_values()
+                note_sizes(task.report, keys, list(map(len, values)))
+                yield groups
+        for (table,) in _tables(self.node, [batches], task):
+            pairs = list(zip(originals(list(table)), table.values(), strict=True))
+            table.clear()
+            yield from (keyed(some) for (some,) in drained(pairs))
+
+
+class CoGroup(Input[nodes.CoGroup]):
+    sides = 2
+    holds_all_records = is_repeated_per_branch = True
+
+    def read(self, task: TaskState, sides: Sequence[Iterator[Frame]]) -> Iterator[Batch]:
+        return (keyed(some) for pairs in cogroups(self.node, sides, task) for (some,) in drained(pairs))
+
+
+class SortValues(RecordStep[nodes.SortValues]):
+    """The secondary sort of `group_by_key(sort_by=...)`."""
+
+    is_repeated_per_branch = True
+
+    def bind(self, task: TaskState) -> Mapping[str, Any]:
+        return {"f": partial(sorted_values, key=task.load(self.node.key), reverse=self.node.reverse)}
+
+    def write(self, loop: LoopSource, record: Record) -> Record:
+        key, values = loop.unpack(record)
+        return key, loop.assign("v", f"{loop.name('f')}({values})")
+
+
+def sorted_values(
+    values: list[Any] | SpilledList, *, key: Callable[[Any], Any], reverse: bool
+) -> Sequence[Any]:
+    def keys_of(some: list[Any]) -> list[Any]:
+        return sortable([key(value) for value in some], reverse)
+
+    if isinstance(values, list):
+        sort_in_place(values, keys_of(values), reverse)
+    else:
+        values.sort_by(keys_of, reverse)
+    return values
+
+
+def cogroups(
+    node: nodes.Node, sides: Sequence[Iterator[Frame]], task: TaskState
+) -> Iterator[list[tuple[Any, tuple[Any, Any]]]]:
+    """The groups of both sides, as many at a time as fit in memory."""
+    for left, right in _tables(node, [task.receive(frames, as_keys=True) for frames in sides], task):
+        pairs = [(original(key), (values, right.pop(key, None) or [])) for key, values in left.items()]
+        pairs += [(original(key), ([], values)) for key, values in right.items()]
+        left.clear()
+        right.clear()
+        yield pairs
+
+
+def _tables(
+    node: nodes.Node, sides: Sequence[Iterator[Batch]], task: TaskState, level: int = 0
+) -> Iterator[list[Groups]]:
+    """A table per side: once if all fits, and otherwise for one share of the keys at a time."""
+    tables: list[Groups] = [defaultdict(list) for _ in sides]
+    size = 0
+    for table, batches in zip(tables, sides, strict=True):
+        for batch in batches:
+            for key, value in zip(*batch.keys_and_values(), strict=True):
+                table[key].append(value)
+            size += batch.size()
+            if size + _SIZE_PER_GROUP * sum(map(len, tables)) > task.room:
+                yield from _spilled(node, tables, sides, task, level)
+                return
+    _note_largest(tables, task)
+    yield tables
+
+
+def _spilled(
+    node: nodes.Node, tables: list[Groups], rest: Sequence[Iterator[Batch]], task: TaskState, level: int
+) -> Iterator[list[Groups]]:
+    """No hash can split one key, so the keys with the most values get lists of their own on disk."""
+    hot_keys = _hot_keys(tables)
+    hot: list[Groups] = [{} for _ in tables]
+    buckets = [Buckets(node, task.spill, level) for _ in tables]
+    for side, batches in [*enumerate(map(_emptied, tables)), *enumerate(rest)]:
+        for batch in batches:
+            cold_keys, cold_values = [], []
+            hot_values: Groups = defaultdict(list)
+            for key, value in zip(*batch.keys_and_values(), strict=True):
+                if key in hot_keys:
+                    hot_values[key].append(value)
+                else:
+                    cold_keys.append(key)
+                    cold_values.append(value)
+            buckets[side].add(Batch.of_pairs(cold_keys, cold_values))
+            for key, some in hot_values.items():
+                hot[side].setdefault(key, SpillRun(task.spill)).extend(some)
+    _note_largest(hot, task)
+    for table in hot:
+        for key, values in table.items():
+            is_large = values.size >= task.room // (2 * _MOST_HOT_KEYS)
+            table[key] = SpilledList(values) if is_large else list(values)
+            task.has_spilled_groups |= is_large
+    shares = list(zip(*(each.each() for each in buckets), strict=True))
+    yield hot
+    for share in shares:
+        yield from _tables(node, share, task, level + 1)
+
+
+def _hot_keys(tables: list[Groups]) -> set[Any]:
+    """At least one, so that every level of spilling makes progress."""
+    total = sum(sum(map(len, table.values())) for table in tables)
+    groups = chain.from_iterable(table.items() for table in tables)
+    largest = heapq.nlargest(_MOST_HOT_KEYS, groups, key=lambda group: len(group[1]))
+    return {largest[0][0], *(key for key, values in largest if len(values) * 2 * _MOST_HOT_KEYS > total)}
+
+
+def _emptied(table: Groups) -> Iterator[Batch]:
+    keys = [key for key, values in table.items() for _ in values]
+    values = list(chain.from_iterable(table.values()))
+    table.clear()
+    yield from (Batch.of_pairs(some_keys, some) for some_keys, some in drained(keys, values))
+
+
+def _note_largest(tables: list[Groups], task: TaskState) -> None:
+    for table in filter(None, tables):
+        note_sizes(task.report, list(table), list(map(len, table.values())))

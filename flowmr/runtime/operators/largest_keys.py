@@ -1,0 +1,58 @@
+"""Notes a task's largest keys, from sizes that the task has anyway."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import compress
+from operator import itemgetter
+from typing import Any
+
+from flowmr.agg.base import Aggregator
+from flowmr.agg.collecting import CountDistinct, ToList, Top, ToSet
+from flowmr.agg.folding import Several
+from flowmr.agg.numeric import Count, Len, Max, Min, Plus, Sum
+from flowmr.runtime.failures import brief
+from flowmr.runtime.task.report import LARGEST_KEYS, TaskReport
+
+_MEASURES: dict[type, str] = {
+    **dict.fromkeys([Len, Count, ToList], "values"),
+    **dict.fromkeys([ToSet, CountDistinct], "distinct values"),
+    **dict.fromkeys([Sum, Plus], "total"),
+}
+_COLLECTIONS = frozenset({list, set, frozenset, dict})
+_NUMBERS = frozenset({int, float})
+
+
+def note_sizes(
+    report: TaskReport, keys: Sequence[Any], sizes: Sequence[float], measure: str = "values"
+) -> None:
+    known = report.largest_keys
+    if known and measure != report.key_measure:
+        return
+    if len(known) == LARGEST_KEYS and max(sizes, default=0) <= known[-1][0]:
+        return
+    largest = heapq.nlargest(LARGEST_KEYS, range(len(sizes)), key=sizes.__getitem__)
+    found = [(sizes[index], brief(keys[index])) for index in largest]
+    report.largest_keys = heapq.nlargest(LARGEST_KEYS, known + found, key=itemgetter(0))
+    report.key_measure = measure
+
+
+def note_results(
+    report: TaskReport, aggregator: Aggregator[Any], keys: list[Any], results: list[Any]
+) -> None:
+    """A combiner keeps no count of a key's values, but a count, a sum or a collection tells its size."""
+    if type(aggregator) is Several:
+        measured = [index for index, part in enumerate(aggregator.parts) if type(part) in _MEASURES]
+        for index in measured[:1]:
+            pick = itemgetter(index if aggregator.names is None else aggregator.names[index])
+            note_results(report, aggregator.parts[index], keys, list(map(pick, results)))
+        return
+    measure, kinds = _MEASURES.get(type(aggregator)), set(map(type, results))
+    if kinds <= _COLLECTIONS and not isinstance(aggregator, Min | Max | Top):
+        note_sizes(
+            report, keys, list(map(len, results)), measure if measure and measure != "total" else "items"
+        )
+    elif measure and kinds == {int}:
+        note_sizes(report, keys, results, measure)
+    elif measure and not kinds.isdisjoint(_NUMBERS):  # a sum may be None or NaN
+        ordered = [type(result) in _NUMBERS and result == result for result in results]
+        note_sizes(report, list(compress(keys, ordered)), list(compress(results, ordered)), measure)

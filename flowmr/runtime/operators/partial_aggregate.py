@@ -1,0 +1,190 @@
+"""Folds each key's values into one accumulator before an exchange, as a combiner does."""
+
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator
+from itertools import islice
+from operator import countOf
+from typing import Any
+
+from flowmr.agg.base import Aggregator
+from flowmr.agg.collecting import ToList
+from flowmr.agg.folding import Pairwise
+from flowmr.agg.moments import Mean, Stdev
+from flowmr.agg.numeric import Count, Len, Max, Min, Sum
+from flowmr.compiler.loop_source import Tail
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.keys import PLAIN, ZonedKey, canonical
+from flowmr.core.data.sizes import total_size
+from flowmr.core.errors import RecordError
+from flowmr.plan import nodes
+from flowmr.runtime.exchange.partitioner import Partitioner
+from flowmr.runtime.failures import MethodCall, StepFailed
+from flowmr.runtime.operators.accumulators import SIZE_PER_ENTRY, Accumulators
+from flowmr.runtime.operators.shuffle import Sender
+from flowmr.runtime.task.flow import Flow
+from flowmr.runtime.task.operator import N
+from flowmr.runtime.task.state import TaskState
+
+MOST_KEYS_IN_CACHE = 16_384
+"""Beyond this many keys, counts and sums of integers by text go faster in Arrow."""
+
+_FOLD = """
+held = table.get({key})
+if held is None:
+ MEASURE {key}
+ room -= 128
+ if FITS: table[{key}] = FIRST
+ else:
+  MEASURE {value}
+  insert({key}, {value})
+elif IS_SMALL:
+ QUICK
+ continue
+else:
+ MEASURE {value}
+ UPDATE
+if room < 0: yield
+"""
+_ADD = "table[{key}] = add(held, {value})"
+_NUMBER = "type({value}) is int or type({value}) is float"
+_USUAL = {"FITS": "False", "FIRST": "None", "IS_SMALL": "False", "QUICK": "pass", "UPDATE": _ADD}
+_BUILT_IN: dict[type, dict[str, str]] = {
+    Sum: {
+        "FITS": "type({key}) is str and type({value}) is int",
+        "FIRST": "{value}",
+        "IS_SMALL": _NUMBER,
+        "QUICK": "table[{key}] = held + {value}",
+    },
+    Len: {"FITS": "type({key}) is str", "FIRST": "1", "IS_SMALL": "True", "QUICK": "table[{key}] = held + 1"},
+    Count: {"IS_SMALL": "True", "QUICK": _ADD},
+    Min: {"IS_SMALL": _NUMBER, "QUICK": "if type({value}) is float or {value} < held: " + _ADD},
+    Max: {"IS_SMALL": _NUMBER, "QUICK": "if type({value}) is float or {value} > held: " + _ADD},
+    Mean: {"IS_SMALL": _NUMBER, "QUICK": _ADD},
+    Stdev: {"IS_SMALL": _NUMBER, "QUICK": _ADD},
+    ToList: {"UPDATE": "held.append({value})"},
+}
+"""The parts of `_FOLD` for the aggregators that call none of the user's code."""
+_PAIRWISE = {"UPDATE": "held[0] = aggregator.function(held[0], {value})"}
+
+
+class Partial(Sender[N]):
+    title = "partial {}"
+
+    def partitioner(self, task: TaskState) -> Partitioner:
+        return Partitioner(self.node, self.partitioning.count, task.memory)
+
+
+class PartialAggregate(Partial[nodes.Combine]):
+    def pairs(self, flow: Flow) -> Iterator[Batch]:
+        task, aggregator = flow.task, flow.task.load(self.node.aggregator)
+        held = Accumulators(task.room, any_growth=type(aggregator) not in _BUILT_IN)
+        if (yield from self._fold(flow, aggregator, held, may_stop=type(aggregator) in (Sum, Len))):
+            pairs = flow.pairs(self.node, as_keys=False, any_size=True)
+            rest = yield from _summed_in_arrow(
+                held, pairs, task, counts=type(aggregator) is Len, of_pairs=True
+            )
+            yield from self._fold(Flow(task, rest), aggregator, held, may_stop=False)
+        yield from held.drain()
+
+    def _fold(
+        self, flow: Flow, aggregator: Aggregator[Any], held: Accumulators, may_stop: bool
+    ) -> Generator[Batch, None, bool]:
+        """Add the pairs to `held`, and drain that whenever it is full. It says whether it stopped early."""
+        table, kind = held.table, type(aggregator)
+
+        def insert(key: Any, value: Any) -> None:
+            key = canonical(key)
+            table[key] = aggregator.add(table[key] if key in table else aggregator.create(), value)
+
+        def failed_call(pair: tuple[Any, Any]) -> MethodCall:
+            key = canonical(pair[0])
+            return ("add", (table[key], pair[1])) if key in table else ("of", ([pair[1]],))
+
+        lines = _FOLD
+        for part, code in (_USUAL | _BUILT_IN.get(kind, _PAIRWISE if kind is Pairwise else {})).items():
+            lines = lines.replace(part, code)
+        tail = Tail(self.node, lines, fills_out=False, may_change_records=kind not in _BUILT_IN)
+        names = {"table": table, "insert": insert, "aggregator": aggregator, "add": aggregator.add}
+        with flow.loop(tail, {**names, "room": (allowed := held.allowance)}) as loop:
+            loop.failed_call = failed_call
+            for batch, first in map(loop.through_columns, flow.batches):
+                if first == len(flow.steps) and (updated := _folded_in_arrow(batch, aggregator, table)):
+                    table.update(updated)
+                    yield from held.added(total_size(list(updated.items())) + SIZE_PER_ENTRY * len(updated))
+                    continue
+                for piece in batch.pieces():
+                    for _ in loop.over(piece, first):
+                        yield from held.added(allowed - loop.names["room"])
+                        loop.names["room"] = allowed = held.allowance
+                if may_stop and len(table) > MOST_KEYS_IN_CACHE:
+                    if _are_all(table, str) and _are_all(table.values(), int):
+                        return True
+                    may_stop = False
+        return False
+
+
+class PartialCount(Partial[nodes.CountValues]):
+    """For records that are their own keys. A whole batch is counted in one call."""
+
+    def pairs(self, flow: Flow) -> Iterator[Batch]:
+        counts: Counter[Any] = Counter()
+        held = Accumulators(flow.task.room, table=counts)
+        batches = flow.records(any_size=True)
+        for batch in batches:
+            yield from self._count(batch, counts, held)
+            if len(counts) > MOST_KEYS_IN_CACHE:
+                break
+        if len(counts) > MOST_KEYS_IN_CACHE and _are_all(counts, str):
+            batches = yield from _summed_in_arrow(held, batches, flow.task, counts=True, of_pairs=False)
+        for batch in batches:
+            yield from self._count(batch, counts, held)
+        yield from held.drain()
+
+    def _count(self, batch: Batch, counts: Counter[Any], held: Accumulators) -> Iterator[Batch]:
+        """Only the keys that are new need to be checked and made canonical."""
+        known, records = len(counts), batch.rows()
+        try:
+            counts.update(records)
+            new_keys = list(islice(reversed(counts), len(counts) - known))
+            if not PLAIN.issuperset(map(type, new_keys)):
+                found = dict(reversed([counts.popitem() for _ in new_keys]))
+                keys = list(map(canonical, found))
+                if ZonedKey in map(type, keys):  # two instants may have been counted as one
+                    counts.update(map(canonical, filter(found.__contains__, records)))
+                else:
+                    for key, number in zip(keys, found.values(), strict=True):
+                        counts[key] += number
+        except (TypeError, RecordError) as error:
+            raise self._unusable_key(batch) or error from None
+        return held.added(total_size(new_keys) + 2 * SIZE_PER_ENTRY * len(new_keys))
+
+    def _unusable_key(self, batch: Batch) -> StepFailed | None:
+        for index, record in enumerate(batch.rows()):
+            try:
+                canonical(record)
+            except RecordError as error:
+                return StepFailed(self.node, error, batch.origin.locate(index), record)
+        return None
+
+
+def _are_all(values: Collection[Any], kind: type) -> bool:
+    return countOf(map(type, values), kind) == len(values)
+
+
+def _folded_in_arrow(
+    batch: Batch, aggregator: Aggregator[Any], table: dict[Any, Any]
+) -> dict[Any, Any] | None:
+    if not (batch.is_arrow and batch.type.is_pair):
+        return None
+    from flowmr.runtime.kernels.aggregate import folded
+
+    return folded(batch, aggregator, table)
+
+
+def _summed_in_arrow(
+    held: Accumulators, batches: Iterator[Batch], task: TaskState, **kind: bool
+) -> Generator[Batch, None, Iterator[Batch]]:
+    from flowmr.runtime.kernels.text_sums import summed
+
+    yield from held.drain()
+    return (yield from summed(batches, task.room, **kind))

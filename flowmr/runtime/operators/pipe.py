@@ -1,0 +1,108 @@
+"""`pipe`: a task's records, as lines, through a program."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.origins import Origin
+from flowmr.core.errors import RecordError
+from flowmr.io.formats.lines import LONGEST_RECORD
+from flowmr.io.formats.text import encode_lines
+from flowmr.plan.nodes import Label, Node
+from flowmr.runtime.failures import blame
+from flowmr.runtime.process.command import Child, Command, Venue, input_name, input_place
+from flowmr.runtime.process.side_files import Cargo, found_in
+from flowmr.runtime.task.state import TaskState
+
+_CHUNK_BYTES = 64 << 10
+
+
+class LongLine(RecordError):
+    def __init__(self, reason: str = f"a line is longer than the limit of {LONGEST_RECORD >> 20} MB") -> None:
+        super().__init__(reason)
+
+
+@dataclass(frozen=True)
+class Pipe:
+    command: Command
+    cargo: Cargo
+    drivers_folder: str
+    variables: Mapping[str, str] = field(repr=False)
+
+    def named_values(self) -> Mapping[str, str]:
+        """What must hold no credential if the job is submitted to a cluster."""
+        return self.variables
+
+    def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
+        command = self.command
+        folder = self.drivers_folder if os.path.isdir(self.drivers_folder) else None
+        if self.cargo:
+            folder = self.cargo.lay_out(task)
+            command = found_in(folder, command)
+        child = Child(command, Venue(folder, {**os.environ, **self.variables}, input_name(task)), task)
+        origin = Origin(input_place(task))
+        blocks = (encoded(batch, command.label) for batch in batches)
+        for block in lines_through(child, blocks, _CHUNK_BYTES):
+            try:
+                text = block.decode()
+            except UnicodeDecodeError as error:
+                near = block[block.rfind(b"\n", 0, error.start) + 1 : error.end][-80:]
+                raise child.failure(
+                    f"wrote {near!r}, which is not UTF-8. Pass its output through iconv"
+                ) from None
+            yield Batch(text.replace("\r\n", "\n").removesuffix("\n").split("\n"), origin)
+
+
+def encoded(batch: Batch, label: Label) -> bytes:
+    """Records as the lines that a text file would hold."""
+    try:
+        return encode_lines(batch) if batch else b""
+    except RecordError as error:
+        raise blame(Node(label), error, batch.origin.locate(error.index or 0), error.record) from None
+
+
+def whole_lines(pieces: Iterable[bytes], *, cr_ends_lines: bool = False) -> Iterator[bytes]:
+    r"""The same bytes, in blocks that end where a line does.
+
+    >>> list(whole_lines([b"a\rb\r", b"\nc", b"d"], cr_ends_lines=True))
+    [b'a\r', b'b\r\n', b'cd']
+    """
+    held: list[bytes | memoryview] = []
+    size = 0
+    for piece in pieces:
+        end = piece.rfind(b"\n") + 1
+        if cr_ends_lines:  # a CR at the very end may be half of a CRLF
+            end = max(end, piece.rfind(b"\r", end, -1) + 1)
+        if end:
+            yield b"".join([*held, memoryview(piece)[:end]])
+            held, size = [], 0
+        held.append(piece[end:])
+        if (size := size + len(piece) - end) > LONGEST_RECORD:
+            raise LongLine
+    if size:
+        yield b"".join(held)
+
+
+def lines_through(
+    child: Child, blocks: Iterator[bytes], size: int, *, cr_ends_lines: bool = False
+) -> Iterator[bytes]:
+    """What the child makes of `blocks`, as whole lines, about `size` bytes at a time."""
+    try:
+        yield from whole_lines(_even(child.run(blocks), size), cr_ends_lines=cr_ends_lines)
+    except LongLine as error:
+        raise child.failure(f"was stopped: in its output, {error}") from None
+
+
+def _even(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """The same bytes, `size` at a time. Where a child's writes fell must not change what a task makes."""
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        whole = len(held) - len(held) % size
+        with memoryview(held) as view:
+            ready = [bytes(view[start : start + size]) for start in range(0, whole, size)]
+        del held[:whole]
+        yield from ready
+    if held:
+        yield bytes(held)

@@ -1,0 +1,32 @@
+"""Hands a job's records, or their number, to the driver."""
+
+import math
+from collections.abc import Iterator
+
+from flowmr.core.data.batch import Batch
+from flowmr.plan import nodes
+from flowmr.runtime.exchange.frames import Frame
+from flowmr.runtime.task.flow import Flow
+from flowmr.runtime.task.operator import Output
+
+
+class Collect(Output[nodes.Collect]):
+    @property
+    def stops_early(self) -> bool:
+        return self.node.limit is not None
+
+    def consume(self, flow: Flow) -> Iterator[Frame]:
+        task, limit = flow.task, self.node.limit
+        for batch in flow.records(math.inf if limit is None else limit):
+            # As rows, so that the driver needs no Arrow.
+            rows = batch.rows()[: None if limit is None else limit - task.report.records_out]
+            yield task.send(self.node, 0, Batch(rows, batch.origin), with_origin=False)
+            if task.report.records_out == limit:
+                task.unread = iter(())
+                return
+
+
+class Count(Output[nodes.Node]):
+    def consume(self, flow: Flow) -> Iterator[Frame]:
+        flow.task.report.records_out = sum(map(len, flow.records(any_size=True)))
+        yield from ()

@@ -1,0 +1,30 @@
+"""`sample`: keeps each record by a draw that belongs to its position in the whole input."""
+
+import random
+from collections.abc import Iterator, Mapping
+from itertools import count, islice
+from typing import Any
+
+from flowmr.compiler.loop_source import LoopSource, Record
+from flowmr.plan import nodes
+from flowmr.runtime.task.operator import RecordStep
+from flowmr.runtime.task.state import TaskState
+
+_DRAWS_PER_SEED = 4096
+
+
+class Sample(RecordStep[nodes.Sample]):
+    def bind(self, task: TaskState) -> Mapping[str, Any]:
+        return {"f": _draws(self.node.seed, task.spec.first_record).__next__}
+
+    def write(self, loop: LoopSource, record: Record) -> Record:
+        loop.line(f"if {loop.name('f')}() >= {self.node.fraction!r}: continue")
+        return record
+
+
+def _draws(seed: int | str, start: int) -> Iterator[float]:
+    """The random numbers of the records from position `start` on."""
+    first, skipped = divmod(start, _DRAWS_PER_SEED)
+    for stretch in count(first):
+        yield from islice(iter(random.Random(f"{seed}:{stretch}").random, None), skipped, _DRAWS_PER_SEED)
+        skipped = 0

@@ -1,0 +1,53 @@
+"""Reads a task's splits, and keeps the account of them that the driver needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.origins import Place
+from flowmr.core.errors import RecordError
+from flowmr.io.source import Reading, Source
+from flowmr.plan import nodes
+from flowmr.runtime.exchange.frames import Frame
+from flowmr.runtime.failures import NO_RECORD, blame, is_own_message
+from flowmr.runtime.task.operator import Input
+from flowmr.runtime.task.state import TaskState
+
+
+class Scan(Input[nodes.Read]):
+    sides = 0
+
+    @property
+    def source(self) -> Source[Any]:
+        return self.node.source
+
+    def read(self, task: TaskState, sides: Sequence[Iterator[Frame]]) -> Iterator[Batch]:
+        task.unread = self._batches(task)
+        return task.unread
+
+    def _batches(self, task: TaskState) -> Iterator[Batch]:
+        node = self.node
+        for number, split in enumerate(task.spec.splits, task.spec.first_split):
+            place = Place(split.name or None, (task.stage.id, number))
+            reading = Reading(place, partial(self._reject, task, place) if node.skip else None, node.fields)
+            task.readings.append(reading)
+            task.input_file = place.file
+            task.report.bytes_in += split.size
+            try:
+                for batch in filter(None, node.source.batches(split, reading)):
+                    task.report.records_in += len(batch)
+                    if node.skip:
+                        task.report.attempted[node.label] += len(batch)
+                    task.input_file = place.file
+                    yield batch
+            except RecordError as error:
+                record = NO_RECORD if error.record is None else error.record
+                raise blame(node, error, replace(place, line=error.line), record) from None
+            except BaseException as error:
+                raise error if is_own_message(error) else blame(node, error, place)  # noqa: B904
+
+    def _reject(self, task: TaskState, place: Place, record: Any, line: int, error: Exception) -> None:
+        task.report.attempted[self.label] += 1
+        task.reject(self.label, replace(place, line=line), record, error)

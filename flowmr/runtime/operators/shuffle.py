@@ -1,0 +1,34 @@
+"""What the operators that send records across an exchange share."""
+
+from collections.abc import Iterator
+
+from flowmr.core.data.batch import Batch
+from flowmr.runtime.exchange.frames import Frame
+from flowmr.runtime.exchange.partitioner import Partitioner
+from flowmr.runtime.task.flow import Flow
+from flowmr.runtime.task.operator import N, Output
+from flowmr.runtime.task.state import TaskState
+
+
+class Sender(Output[N]):
+    """Unless a subclass says otherwise, it sends each pair to the partition of its key's hash."""
+
+    title = "partition for {}"
+
+    def consume(self, flow: Flow) -> Iterator[Frame]:
+        partitioner = self.partitioner(flow.task)
+        for pairs in self.pairs(flow):
+            yield from partitioner.by_hash(pairs)
+        yield from self.finish(partitioner, flow.task)
+
+    def pairs(self, flow: Flow) -> Iterator[Batch]:
+        return flow.pairs(self.node)
+
+    def partitioner(self, task: TaskState) -> Partitioner:
+        return Partitioner(
+            self.node, self.partitioning.count, task.memory, converts=self.partitioning.is_large
+        )
+
+    def finish(self, partitioner: Partitioner, task: TaskState) -> Iterator[Frame]:
+        yield from partitioner.flush()
+        task.report.records_out += partitioner.records

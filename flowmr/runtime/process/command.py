@@ -1,0 +1,260 @@
+"""Runs bytes through a child process, which cannot outlive its task or this process."""
+
+import errno
+import fcntl
+import math
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import termios
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from io import FileIO
+from itertools import chain, islice
+from typing import NamedTuple
+
+from flowmr.core.data.origins import Place
+from flowmr.core.errors import RecordError, TransientError
+from flowmr.core.secrets import redact
+from flowmr.io.storage.addresses import shown
+from flowmr.plan.nodes import Label, Node
+from flowmr.runtime.failures import blame
+from flowmr.runtime.process.command_stderr import Stderr
+from flowmr.runtime.task.state import TaskState
+
+_PIPE_SIZE = 1 << 20
+_TICK = 0.2
+"""A task in a thread can be interrupted only between waits."""
+_SHORT_TICK = 0.002
+_TRICKLE = 16 << 10
+"""Most programs read and write 4 KB at a time. To wake for each would cost more than a short nap."""
+_PATIENCE = 1.0
+
+# It leads the child's process group, and kills that once it is dismissed or this process has died. The watch
+# is kept by a subshell, since a Ray worker that is stopped kills its direct children first.
+_WATCH = """
+trap '' HUP INT TERM TTIN TTOU
+(read -r child; read -r _ || { kill -s KILL -- "-$child"; kill -s KILL 0; })
+kill -s KILL 0
+"""
+
+
+@dataclass(frozen=True)
+class Command:
+    label: Label
+    text: str
+    """As the user wrote it."""
+    argv: Sequence[str]
+    timeout: float = math.inf
+    """For how many seconds it may neither read, write nor report."""
+    must_succeed: bool = True
+    most_unread: float = math.inf
+    """How many bytes of its input it may leave unread."""
+    attempts: int = 1
+    reporter_prefix: str = "reporter:"
+
+
+class Venue(NamedTuple):
+    """Where a command runs, and what its errors call its input."""
+
+    folder: str | None
+    environment: Mapping[str, str]
+    input_name: str
+
+
+class Child:
+    """One run of a command. A single thread serves its three pipes, so that none can block another."""
+
+    def __init__(self, command: Command, venue: Venue, task: TaskState) -> None:
+        self._command = command
+        self._venue = venue
+        self._task = task
+        self._stderr = Stderr(command.reporter_prefix, task.report.counters)
+        self._unsent = memoryview(b"")
+
+    def run(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Its output, in pieces that may end anywhere."""
+        # Earlier steps start first: a process that they forked later would hold the pipes open.
+        blocks = chain(list(islice(blocks, 1)), blocks)
+        with self._task.cleanup.enter_context(ExitStack()) as stack:
+            (stdin, feed), (output, stdout), (errors, stderr) = (_pipe(stack) for _ in range(3))
+            for ours in (feed, output, errors):
+                os.set_blocking(ours.fileno(), False)
+            with stdout, stderr:
+                process = self._start(stack, stdin, stdout, stderr)
+            yield from self._serve(process, blocks, feed, output, errors)
+            unread = len(self._unsent) + _waiting_in(stdin)
+        if process.returncode and self._command.must_succeed:
+            raise self.failure(_ending(process.returncode), process.returncode)
+        # Earlier steps run to their end, so that their counters and errors do not depend on timing.
+        if (unread := unread + sum(map(len, blocks))) > self._command.most_unread:
+            raise self.failure(
+                f"ended with {unread:,} bytes of its input unread (a broken pipe). "
+                "To allow that: -D stream.minRecWrittenToEnableSkip_=0"
+            )
+
+    def failure(self, what: str, status: int | None = None) -> BaseException:
+        command = self._command
+        lines = [f"the command `{command.text}` {what}", f"input: {self._venue.input_name}"]
+        message = redact("\n".join(lines + self._stderr.summary()))
+        if self._task.spec.attempt + 1 < command.attempts:
+            return TransientError(message)
+        error = RecordError(message)
+        if status is not None:
+            error.__cause__ = subprocess.CalledProcessError(status, redact(command.text))
+        return blame(Node(command.label), error, input_place(self._task))
+
+    def _serve(
+        self,
+        process: subprocess.Popen[bytes],
+        blocks: Iterator[bytes],
+        feed: FileIO,
+        output: FileIO,
+        errors: FileIO,
+    ) -> Iterator[bytes]:
+        silence = 0.0
+        with selectors.PollSelector() as selector:
+            selector.register(feed, selectors.EVENT_WRITE)
+            selector.register(output, selectors.EVENT_READ)
+            selector.register(errors, selectors.EVENT_READ)
+            while not output.closed or process.poll() is None:
+                began = time.monotonic()
+                ready = {key.fileobj for key, _ in selector.select(_SHORT_TICK if output.closed else _TICK)}
+                reported = errors in ready and self._stderr.take(_receive(errors, selector))
+                silence = 0.0 if reported or ready - {errors} else silence + time.monotonic() - began
+                sent = self._send(blocks, feed, selector) if feed in ready else 0
+                if data := _receive(output, selector) if output in ready else b"":
+                    yield data
+                if 0 < sent + len(data) < _TRICKLE:
+                    time.sleep(_SHORT_TICK)
+                if silence > self._command.timeout:
+                    raise self.failure(
+                        f"was stopped after {self._command.timeout:g} s without reading, writing or "
+                        "reporting. To allow it longer, set mapreduce.task.timeout (in ms; 0 is for ever)"
+                    )
+        if not errors.closed:
+            self._stderr.take(errors.read(_PIPE_SIZE) or b"")
+        self._stderr.finish()
+
+    def _send(self, blocks: Iterator[bytes], feed: FileIO, selector: selectors.BaseSelector) -> int:
+        self._unsent = self._unsent or memoryview(next(filter(None, blocks), b""))
+        if not self._unsent:
+            selector.unregister(feed)
+            feed.close()
+            return 0
+        sent = feed.write(self._unsent) or 0
+        self._unsent = self._unsent[sent:]
+        return sent
+
+    def _start(self, stack: ExitStack, *pipes: FileIO) -> subprocess.Popen[bytes]:
+        quiet = subprocess.DEVNULL
+        watch = ["/bin/sh", "-c", _WATCH, "flowmr-watcher"]
+        watcher = stack.enter_context(
+            subprocess.Popen(watch, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
+        )
+        stack.callback(_dismiss, watcher)
+        try:
+            process = self._spawn(self._command.argv, watcher.pid, pipes)
+        except (OSError, ValueError) as error:
+            raise self.failure(f"cannot be started: {self._why_not(error)}") from None
+        stack.callback(_stop, process)
+        assert watcher.stdin
+        with suppress(BrokenPipeError):  # the child has killed its own group
+            watcher.stdin.write(b"%d\n" % process.pid)
+        return process
+
+    def _spawn(self, argv: Sequence[str], group: int, pipes: Sequence[FileIO]) -> subprocess.Popen[bytes]:
+        folder, variables, _ = self._venue
+        stdin, stdout, stderr = pipes
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                return subprocess.Popen(
+                    argv,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    cwd=folder,
+                    env=variables,
+                    process_group=group,
+                )
+            except OSError as error:
+                if error.errno == errno.ENOEXEC and argv[0] != "/bin/sh":  # a script without a #! line
+                    argv = ["/bin/sh", "-c", '"$@"', "sh", *argv]
+                # A file that was just shipped is busy while another thread's new child still has it open.
+                elif error.errno != errno.ETXTBSY or time.monotonic() > deadline:
+                    raise
+
+    def _why_not(self, error: Exception) -> str:
+        if isinstance(error, PermissionError):
+            return "it is not executable. Use chmod +x, or ship it with -file (files= in Python)"
+        if not isinstance(error, FileNotFoundError):
+            return str(error)
+        program = self._command.argv[0]
+        with suppress(OSError), open(os.path.join(self._venue.folder or "", program), "rb") as script:
+            first = script.readline(200).decode(errors="replace").removesuffix("\n")
+            advice = (
+                "Save it with Unix line ends" if first.endswith("\r") else "Install that, or name another"
+            )
+            return f"its first line, {first!r}, names an interpreter that is not on this worker. {advice}"
+        return f"this worker has no program {program!r}. Install it, or ship it with -file (files= in Python)"
+
+
+def input_place(task: TaskState) -> Place:
+    """The file that a task reads, if it reads just one."""
+    names = {split.name for split in task.spec.splits}
+    return Place(names.pop() or None) if len(names) == 1 else Place()
+
+
+def input_name(task: TaskState) -> str:
+    names = list(dict.fromkeys(shown(split.name) for split in task.spec.splits if split.name))
+    files = f" ({names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''})" if names else ""
+    return f"{'split' if task.spec.splits else 'partition'} {task.spec.partition}{files}"
+
+
+def _pipe(stack: ExitStack) -> tuple[FileIO, FileIO]:
+    reading, writing = os.pipe()
+    with suppress(AttributeError, OSError):  # only Linux can, and only within a quota
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+    return stack.enter_context(FileIO(reading, "r")), stack.enter_context(FileIO(writing, "w"))
+
+
+def _receive(pipe: FileIO, selector: selectors.BaseSelector) -> bytes:
+    if (data := pipe.read(_PIPE_SIZE)) == b"":
+        selector.unregister(pipe)
+        pipe.close()
+    return data or b""
+
+
+def _waiting_in(pipe: FileIO) -> int:
+    """We keep the child's end of its input open, so what it left unread is counted, not raced for."""
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        import psutil
+
+        from flowmr.runtime.process.kill import kill_trees
+
+        with suppress(psutil.Error):
+            kill_trees([psutil.Process(process.pid)])
+        process.wait()
+
+
+def _dismiss(watcher: subprocess.Popen[bytes]) -> None:
+    """To kill it outright would orphan its subshell, which a container may never reap."""
+    with suppress(subprocess.TimeoutExpired):
+        watcher.communicate(b"\n\n", _PATIENCE)
+    with suppress(ProcessLookupError, PermissionError):  # it may have been killed before it could do this
+        os.killpg(watcher.pid, signal.SIGKILL)
+
+
+def _ending(status: int) -> str:
+    if status > 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"

@@ -1,0 +1,1 @@
+"""One task: its spec, its state, and the flow of its records."""

@@ -1,0 +1,115 @@
+"""A task's records on their way: batches, and the record-wise steps that are yet to be applied to them."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from flowmr.compiler.loop_source import APPEND, MOST_FUSED, Tail
+from flowmr.core.data.batch import Batch, drained
+from flowmr.core.data.origins import Derived, Origin
+from flowmr.core.data.record_type import PAIR, VALUE
+from flowmr.core.data.sizes import BATCH_BYTES, BATCH_RECORDS
+from flowmr.plan.nodes import Node
+from flowmr.runtime.task.fused_loop import FusedLoop
+from flowmr.runtime.task.operator import Operator, RecordStep
+from flowmr.runtime.task.profiler import timed_as
+from flowmr.runtime.task.state import TaskState
+
+_APPEND_PAIR = "out.append({key})\nvalues.append({value})"
+_APPEND_KEYED = """
+out.append({key} if type({key}) is str or type({key}) is int else canonical({key}))
+values.append({value})
+"""
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Steps wait here until something consumes the records, so that they and it become one loop."""
+
+    task: TaskState
+    batches: Iterator[Batch]
+    steps: tuple[RecordStep[Any], ...] = ()
+
+    def then(self, step: RecordStep[Any]) -> "Flow":
+        if len(self.steps) == MOST_FUSED:
+            return Flow(self.task, self.records(for_functions=True), (step,))
+        return replace(self, steps=(*self.steps, step))
+
+    def continued(self, operator: Operator[Any], batches: Iterator[Batch]) -> "Flow":
+        """The flow after an operator that made these batches of it."""
+        return Flow(self.task, timed_as(operator.label, batches))
+
+    def records(
+        self, wanted: float = math.inf, *, for_functions: bool = False, any_size: bool = False
+    ) -> Iterator[Batch]:
+        """The records. No step runs on more of them than it takes to make `wanted`.
+
+        Those that go on to the user's functions share nothing. `any_size` is for a consumer that keeps none.
+        """
+        if not self.steps:
+            return (piece for batch in self.batches for piece in batch.pieces())
+        tail = Tail(Node(self.steps[-1].label), APPEND, may_change_records=for_functions)
+        return self._gathered(tail, lambda batch: True, wanted, any_size)
+
+    def pairs(
+        self, consumer: Node, *, as_keys: bool = True, for_functions: bool = False, any_size: bool = False
+    ) -> Iterator[Batch]:
+        """The records as a column of keys and one of values. With `as_keys`, the keys are canonical."""
+        tail = Tail(consumer, _APPEND_KEYED if as_keys else _APPEND_PAIR, may_change_records=for_functions)
+        return self._gathered(tail, _has_plain_keys if as_keys else _is_of_pairs, math.inf, any_size)
+
+    def loop(self, tail: Tail, names: Mapping[str, Any]) -> closing[FusedLoop]:
+        return closing(FusedLoop(self.task, self.steps, tail, names))
+
+    def _gathered(
+        self, tail: Tail, is_ready: Callable[[Batch], bool], wanted: float, any_size: bool
+    ) -> Iterator[Batch]:
+        out: list[Any] = []
+        values: list[Any] = []
+        marks: list[int] = []
+
+        def take(base: Origin, start: int) -> Iterator[Batch]:
+            nonlocal wanted
+            wanted -= len(out)
+            columns = [out.copy(), values.copy()] if values else [out.copy()]
+            origin = Derived(base=base, start=start, marks=marks.copy())
+            for emptied in (out, values, marks):
+                emptied.clear()
+            loop.names.update(limit=min(wanted, BATCH_RECORDS), room=BATCH_BYTES)
+            # Many records may share a large part of their input, which pickling copies for each.
+            may_be_large = loop.sharing.facts.bounded and loop.sharing.facts.fans_out and not any_size
+            end = 0
+            for some in drained(*columns) if may_be_large else [columns]:
+                place = origin.part(range(end, end := end + len(some[0]))) if may_be_large else origin
+                yield Batch.of_columns(some, PAIR if len(some) == 2 else VALUE, place)
+
+        limits = {"limit": min(wanted, BATCH_RECORDS), "room": BATCH_BYTES}
+        with self.loop(tail, {"out": out, "values": values, "marks": marks, **limits}) as loop:
+            for whole, first in map(loop.through_columns, self.batches):
+                for batch in whole.pieces():
+                    if first == len(self.steps) and is_ready(batch):
+                        self.task.input_file = batch.origin.file
+                        yield batch
+                        continue
+                    start = 0
+                    marks.clear()
+                    for _ in loop.over(batch, first):
+                        yield from take(batch.origin, start)
+                        start = loop.position()
+                        marks.append(0)
+                    if out:
+                        yield from take(batch.origin, start)
+
+
+def _is_of_pairs(batch: Batch) -> bool:
+    return batch.type.is_pair
+
+
+def _has_plain_keys(batch: Batch) -> bool:
+    if not (batch.type.is_pair and batch.is_arrow and batch.type.fields[0] == VALUE):
+        return False
+    from flowmr.core.data.columns import is_key_column
+
+    return is_key_column(batch.columns[0])

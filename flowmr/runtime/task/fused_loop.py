@@ -1,0 +1,138 @@
+"""Runs a generated loop over batches, and works out from its stopped frame which record failed."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from itertools import repeat
+from operator import length_hint
+from types import CodeType, FrameType, GeneratorType
+from typing import Any
+
+from flowmr.compiler.loop_source import LoopSource, Record, Tail
+from flowmr.compiler.sharing import Sharing
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.immutable import ATOMS
+from flowmr.core.data.keys import canonical
+from flowmr.core.data.origins import NOWHERE, Place
+from flowmr.core.data.sizes import size_of
+from flowmr.core.errors import RecordError
+from flowmr.plan.nodes import Label, Node
+from flowmr.runtime.failures import GENERATED, MethodCall, blame
+from flowmr.runtime.task.operator import RecordStep
+from flowmr.runtime.task.profiler import STEP_AT
+from flowmr.runtime.task.shapes import items_of, require_pair
+from flowmr.runtime.task.state import TaskState
+
+Loop = Callable[[Iterator[Any]], Iterator[None]]
+
+
+class FusedLoop:
+    def __init__(
+        self, task: TaskState, steps: Sequence[RecordStep[Any]], tail: Tail, names: Mapping[str, Any]
+    ):
+        self.sharing = Sharing([step.facts(task) for step in steps], tail.may_change_records)
+        self.failed_call: Callable[[Any], MethodCall] | None = None
+        """Tells the call into an aggregator that the tail makes for a record."""
+        self._task = task
+        self._steps = steps
+        self._tail = tail
+        self._origin, self._length = NOWHERE, 0
+        self._unread: Iterable[Any] = ()
+        self._views: list[Any] = []
+        self._blames: dict[CodeType, dict[int, tuple[Node, Record]]] = {}
+        self.names: dict[str, Any] = {
+            "Generator": GeneratorType,
+            "ATOMS": ATOMS,
+            "repeat": repeat,
+            "canonical": canonical,
+            "items_of": items_of,
+            "require_pair": require_pair,
+            "snapshot": task.snapshots.take,
+            "size_of": size_of,
+            "views": self._views,
+            "without_views": self._without_views,
+            "explain": self._explain,
+            "loop_from": cache(self._compile),
+            STEP_AT: self._step_at,
+            **names,
+        }
+        """The loop's global variables."""
+        for number, step in enumerate(steps):
+            bound = task.once(step, partial(step.bind, task))
+            self.names |= {f"{letter}{number}": function for letter, function in bound.items()}
+
+    def through_columns(self, batch: Batch) -> tuple[Batch, int]:
+        """The batch after the first steps that can take it as columns, and how many those are."""
+        for number, step in enumerate(self._steps):
+            if not batch.type.fields or (done := step.on_columns(batch)) is None:
+                return batch, number
+            batch = done
+        return batch, len(self._steps)
+
+    def over(self, batch: Batch, first: int) -> Iterator[None]:
+        """Use up the batch from step number `first` on, and pause wherever the tail yields."""
+        self._origin, self._length = batch.origin, len(batch)
+        rows = batch.rows()
+        records = self._unread = iter(rows)
+        if not self.sharing.facts.read_only:  # the batch must not keep a record that a step makes larger
+            rows.reverse()
+            self._unread, records = rows, map(list.pop, repeat(rows, len(rows)))
+        loop: Loop = self.names["loop_from"](first, True)
+        self._resume()
+        for _ in loop(records):
+            yield
+            self._resume()  # a later step may have been at work on an earlier file
+
+    def position(self) -> int:
+        """The index in the batch of the record being worked on."""
+        return self._length - length_hint(self._unread) - 1
+
+    def close(self) -> None:
+        """The loop's functions and globals refer to each other. This frees them without the collector."""
+        self.names.clear()
+
+    def _resume(self) -> None:
+        self._task.input_file, self._task.locate = self._origin.file, self._place
+
+    def _place(self) -> Place:
+        return self._origin.locate(self.position())
+
+    def _without_views(self, value: Any) -> Any:
+        self._views.clear()
+        return self._task.snapshots.take([value])
+
+    def _compile(self, first: int, is_outer: bool = False) -> Loop:
+        source = LoopSource(self._steps, first, self._tail, self.sharing, is_outer=is_outer)
+        exec(compile(source.text, GENERATED, "exec"), self.names)
+        loop: Loop = self.names.pop("loop")
+        self._blames[loop.__code__] = source.blames
+        return loop
+
+    def _step_at(self, frame: FrameType) -> Label | None:
+        culprit = self._blames.get(frame.f_code, {}).get(frame.f_lineno)
+        return culprit[0].label if culprit else None
+
+    def _explain(self, error: BaseException, variables: Mapping[str, Any]) -> BaseException:
+        stopped = error.__traceback__
+        assert stopped
+        culprit = self._blames[stopped.tb_frame.f_code].get(stopped.tb_lineno)
+        if culprit is None:  # it came out of a generator that an outer loop answers for
+            return error
+        node, parts = culprit[0], tuple(variables[name] for name in culprit[1])
+        record = parts[0] if len(parts) == 1 else parts
+        call = None
+        if node is self._tail.node and isinstance(error, TypeError):
+            error = _unusable_key(record) or error
+        if node is self._tail.node and self.failed_call:
+            with suppress(Exception):  # the record is no pair with a usable key, so nothing was called
+                call = self.failed_call(record)
+        return blame(node, error, self._place(), record, call)
+
+
+def _unusable_key(pair: Any) -> RecordError | None:
+    """A dict calls a list unhashable. flowmr has more to say."""
+    try:
+        canonical(pair[0])
+    except RecordError as error:
+        return error
+    return None

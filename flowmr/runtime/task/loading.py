@@ -1,0 +1,164 @@
+"""Loads a task's functions, `params` and setups, so that it sees nothing of other tasks or of other steps."""
+
+import gc
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet, ref
+
+from flowmr.core.data import pickling
+from flowmr.core.shipping.class_versions import conflicts
+from flowmr.core.shipping.function import Function, Snapshot
+from flowmr.core.shipping.random_generators import digest, reseed
+from flowmr.runtime.task import step_classes
+from flowmr.runtime.task.shared_tables import SharedTables
+from flowmr.runtime.task.step_classes import ABSENT, Attributes
+
+if TYPE_CHECKING:
+    from flowmr.runtime.task.state import TaskState
+
+
+@dataclass
+class _Loaded:
+    value: Any
+    generators: tuple[Any, ...]
+    classes: dict[type, dict[str, Any]]
+    """The script's classes that came with it, and their attributes."""
+    assigned: Attributes = field(default_factory=list)
+    """What a setup has changed in them."""
+
+
+class _Setup:
+    """Where a stage keeps a setup's result. A later stage with the same setup empties it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.result: _Loaded | None = None
+        for earlier in list(_setups):
+            if earlier.name == name:
+                earlier.result = None
+        _setups.add(self)
+
+
+_setups: WeakSet[_Setup] = WeakSet()
+_results: list[ref[_Loaded]] = []
+
+
+def free_setups() -> None:
+    """A model often lies in reference cycles, and workers rarely look for those."""
+    if any(result() is None for result in _results):
+        _results[:] = [result for result in _results if result() is not None]
+        gc.collect()
+
+
+class Loader:
+    def __init__(self, task: "TaskState") -> None:
+        self._task = task
+        self._loads: Counter[Snapshot] = Counter()
+        self._classes: set[type] = set()
+        self._prepared: dict[Function, Any] = {}
+        self._switch = step_classes.Switch()
+
+    def function(self, function: Function) -> Any:
+        if not function.payload:  # `check` has put something of its own in the function's place
+            return function.load()
+        contested = self._conflicts
+        self._switch.leave()
+        loaded = [self._load(each) for each in (function.record_classes, function) if each]
+        classes = {cls: attributes for each in loaded for cls, attributes in each.classes.items()}
+        self._classes.update(classes)
+        own = [
+            (cls, name, attributes.get(name, ABSENT))
+            for cls, attributes in classes.items()
+            for name in contested.get(pickling.class_id(cls), ())
+        ]
+        self._switch.resume()
+        return self._seeing(own, loaded[-1].value) if own else loaded[-1].value
+
+    @cached_property
+    def params(self) -> Mapping[str, Any]:
+        in_use = self._attributes_in_use()
+        params: Mapping[str, Any] = self._load(self._task.stage.params).value
+        for cls, attributes in in_use.items():
+            step_classes.restore(cls, attributes)
+        return params
+
+    def set_up(self, setup: Function) -> Any:
+        if setup not in self._prepared:
+            in_use = self._attributes_in_use()
+            result = self._result_of(setup)
+            for cls, attributes in (result.classes | in_use).items():
+                step_classes.restore(cls, attributes)
+            step_classes.assign(result.assigned)
+            self._seed(setup, result)  # the result may hold a generator that the setup had captured
+            self._prepared[setup] = result.value
+        return self._prepared[setup]
+
+    def _result_of(self, setup: Function) -> _Loaded:
+        task = self._task
+        sites = [each.label.site for each in task.operators if setup in each.node.functions.values()]
+        name = f"{setup.name} {sites}"
+        kept, lock = task.once_per_worker(setup, lambda: (_Setup(name), threading.Lock()))
+        with lock:
+            if (result := kept.result) is None:
+                free_setups()
+                result = _unpickle(setup, SharedTables(setup, task.stage.temp_dir))
+                with task.streams.paused(importing=False):
+                    result.value = result.value()
+                for cls, before in result.classes.items():
+                    result.assigned += step_classes.differences(cls, vars(cls), before)
+                kept.result = result
+                _results.append(ref(result))
+        return result
+
+    def _load(self, snapshot: Snapshot) -> _Loaded:
+        temp_dir = self._task.stage.temp_dir
+        shared = self._task.once_per_worker(
+            (snapshot, SharedTables), lambda: SharedTables(snapshot, temp_dir)
+        )
+        self._seed(snapshot, loaded := _unpickle(snapshot, shared))
+        return loaded
+
+    def _seed(self, snapshot: Snapshot, loaded: _Loaded) -> None:
+        # An aggregator runs on both sides of its exchange, where tasks have the same numbers.
+        is_output = snapshot in self._task.stage.output.node.functions.values()
+        self._loads[snapshot] += 1
+        for generator, seed in zip(loaded.generators, snapshot.seeds, strict=True):
+            reseed(generator, digest(seed, self._task.spec.partition, is_output, self._loads[snapshot]))
+
+    def _attributes_in_use(self) -> dict[type, dict[str, Any]]:
+        return {cls: dict(vars(cls)) for cls in self._classes}
+
+    @cached_property
+    def _conflicts(self) -> dict[str, set[str]]:
+        named = (item for operator in self._task.operators for item in operator.node.functions.items())
+        functions = {function for name, function in named if name != "setup"}
+        if found := conflicts(function.all_versions() for function in functions):
+            self._task.cleanup.enter_context(step_classes.switching)
+        return found
+
+    def _seeing(self, attributes: Attributes, value: Any) -> Any:
+        """The function or aggregator, with these attributes in place whenever it runs."""
+        if callable(value):
+            return self._switch.around(value, attributes)
+        # The engine calls an aggregator's methods and, for some kinds, the function that it holds.
+        for name in ("create", "add", "merge", "finish", "function"):
+            if callable(method := getattr(value, name, None)):
+                vars(value)[name] = self._switch.around(method, attributes)
+        return value
+
+
+def _unpickle(snapshot: Snapshot, shared: SharedTables) -> _Loaded:
+    classes: list[type] = []
+
+    def fill(cls: type, state: Any) -> None:
+        step_classes.fill(cls, state)
+        classes.append(cls)
+
+    unpickler = pickling.CodeUnpickler(snapshot.payload, shared.tables(), shared.buffers(), fill)
+    value = unpickler.load()
+    generators = unpickler.load() if snapshot.seeds else ()
+    return _Loaded(value, generators, {cls: dict(vars(cls)) for cls in classes})

@@ -1,0 +1,61 @@
+"""What a task tells the driver when it ends."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from flowmr.core.data.origins import Place
+from flowmr.plan.nodes import Label
+from flowmr.runtime.failures import Failure
+
+LARGEST_KEYS = 5
+
+
+class SplitExtent(NamedTuple):
+    """What a split turned out to cover. See `Reading`."""
+
+    lines: int
+    began: int | None
+    ended: int | None
+
+
+class Rejection(NamedTuple):
+    step: str
+    place: Place
+    record: Any
+    error: str
+
+
+@dataclass
+class TaskReport:
+    """What a task did. Apart from `blocks` and `value`, its size does not depend on the data."""
+
+    worker: str = ""
+    started: float = 0.0
+    finished: float = 0.0
+    blocks: list[tuple[int, int, int]] = field(default_factory=list)
+    """The partition, size and checksum of each block, in order."""
+    value: Any = None
+    """A sink's receipt, or a sort's sample, pickled."""
+    records_in: int = 0
+    records_out: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
+    size_out: int = 0
+    spilled: int = 0
+    extents: list[SplitExtent] = field(default_factory=list)
+    counters: Counter[str] = field(default_factory=Counter)
+    attempted: Counter[Label] = field(default_factory=Counter)
+    rejected: Counter[Label] = field(default_factory=Counter)
+    """Per step with `on_error="skip"`: the records that it got, and those that it set aside."""
+    first_rejection: dict[Label, str] = field(default_factory=dict)
+    key_kinds: dict[tuple[int, int], set[Any]] = field(default_factory=dict)
+    """The kinds of key seen on each side of a join, by the serial of its label."""
+    largest_keys: list[tuple[float, str]] = field(default_factory=list)
+    """As `(size, repr)`. `key_measure` says what the size is of."""
+    key_measure: str = ""
+    step_seconds: dict[Label, float] = field(default_factory=dict)
+    """Where the profiler found the task."""
+    drew_from: set[str] = field(default_factory=set)
+    """Which of the process's own random generators it used."""
+    failure: Failure | None = None

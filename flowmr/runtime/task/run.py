@@ -1,0 +1,114 @@
+"""Runs one task. This is all that a backend calls on a worker."""
+
+import gc
+import os
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from zlib import crc32
+
+from flowmr.core.data import pickling
+from flowmr.core.data.batch import Batch
+from flowmr.core.shipping.broadcast import Broadcast
+from flowmr.runtime.exchange.blocks import REJECTS, BlockWriter
+from flowmr.runtime.exchange.frames import frame_of
+from flowmr.runtime.failures import failure_from
+from flowmr.runtime.task.flow import Flow
+from flowmr.runtime.task.loading import free_setups
+from flowmr.runtime.task.profiler import profiled, timed_as
+from flowmr.runtime.task.report import SplitExtent, TaskReport
+from flowmr.runtime.task.specs import StageSpec
+from flowmr.runtime.task.state import TaskState, running
+from flowmr.runtime.task.terminal import printing_over_bars
+
+_MOST_HELD_BYTES = 96 << 20  # above the largest split, so that most tasks make one block per partition
+_LOADED_STAGES = 3
+# At Python's default of 700, looking for cycles takes longer than the work on the records.
+_RARE_COLLECTIONS = (200_000, 10, 10)
+
+_loaded: dict[str, tuple[StageSpec, dict[Any, Any]]] = {}
+_lock = threading.Lock()
+
+
+def execute(
+    stage: Broadcast, spec: bytes, fetch: Callable[[int], bytes], in_driver: bool = True
+) -> Generator[bytes, None, bytes]:
+    """Yield the task's blocks, and return its report, which tells of any failure."""
+    report = TaskReport()
+    started = time.time()
+    task: TaskState | None = None
+    try:
+        loaded, kept = _load(stage)
+        task = TaskState(loaded, pickling.loads(spec), kept, fetch)
+        report = task.report
+        with running(task), _rare_collections(), profiled(task), printing_over_bars(loaded.bars_shown):
+            if loaded.logs and not in_driver:
+                loaded.logs.apply()
+            for partition, block in _blocks(task):
+                report.blocks.append((partition, len(block), crc32(block)))
+                report.bytes_out += len(block)
+                yield block
+            task.snapshots.check_singletons()
+            if task.fatal:
+                raise task.fatal
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        report.failure = failure_from((task and task.fatal) or error)
+        report.failure.input_file = task.input_file if task else None
+    if task:
+        report.extents = [SplitExtent(each.lines, each.began, each.ended) for each in task.readings]
+        report.spilled = task.spill.size
+    report.worker = f"{socket.gethostname()}:{os.getpid()}"
+    report.started, report.finished = started, time.time()
+    return pickling.dumps(report)
+
+
+def forget(keys: Iterable[str]) -> None:
+    """Drop these stages, and what their tasks kept."""
+    with _lock:
+        for key in keys:
+            _loaded.pop(key, None)
+    free_setups()
+
+
+def _blocks(task: TaskState) -> Iterator[tuple[int, bytes]]:
+    (input, steps), output = task.stage.branches[task.spec.branch], task.stage.output
+    sides = [task.frames(next(task.inputs)) for _ in range(input.sides)]
+    flow = Flow(task, timed_as(input.label, input.read(task, sides)))
+    for step in steps:
+        flow = step.apply(flow)
+    writer = BlockWriter(min(task.memory // 3, _MOST_HELD_BYTES), output.partitioning.band)
+    for frame in output.consume(flow):
+        yield from writer.add(frame)
+    deque(task.unread, maxlen=0)
+    task.report.size_out = writer.size
+    for rejections in task.rejections.pieces():
+        yield from writer.add(frame_of(REJECTS, Batch(rejections)))
+    yield from writer.flush()
+
+
+def _load(stage: Broadcast) -> tuple[StageSpec, dict[Any, Any]]:
+    """Only the latest stages stay loaded, or the tables and models of finished stages would pile up."""
+    with _lock:
+        known = _loaded.pop(stage.key, None)
+        _loaded[stage.key] = known or (pickling.load_code(stage.data), {})
+        while len(_loaded) > _LOADED_STAGES:
+            del _loaded[next(iter(_loaded))]
+        return _loaded[stage.key]
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    usual = gc.get_threshold()
+    gc.set_threshold(*_RARE_COLLECTIONS)
+    try:
+        yield
+    finally:
+        # With threads, only the task that found the usual thresholds puts them back.
+        if usual != _RARE_COLLECTIONS:
+            gc.set_threshold(*usual)

@@ -1,0 +1,67 @@
+"""What the driver tells a task. It travels pickled, through a backend that never looks inside."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from flowmr.core.shipping.function import Snapshot
+from flowmr.io.source import Split
+from flowmr.runtime.task.logs import LogSettings
+from flowmr.runtime.task.operator import Input, Operator, Output, Step
+
+
+class BranchSpec(NamedTuple):
+    input: Input[Any]
+    steps: tuple[Step[Any], ...] = ()
+
+    @property
+    def operators(self) -> tuple[Operator[Any], ...]:
+        return self.input, *self.steps
+
+
+class Seeds(NamedTuple):
+    """A stage's seeds for the random generators that its functions reach without capturing them."""
+
+    process: Mapping[str, bytes]
+    states: Mapping[str, Any]
+    """The driver's, of the generators of `random` and `numpy.random`."""
+    modules: Mapping[str, Mapping[tuple[str, int], bytes]]
+    """For each of the user's modules. See `generators_in`."""
+    other: bytes
+    """For a module's generator that the driver does not have."""
+
+
+@dataclass(frozen=True)
+class StageSpec:
+    """What all tasks of a stage share."""
+
+    id: str
+    branches: Sequence[BranchSpec]
+    output: Output[Any]
+    memory: int
+    temp_dir: str | None
+    params: Snapshot = field(repr=False)
+    bars_shown: bool = False
+    seeds: Seeds = field(default=Seeds({}, {}, {}, b""), repr=False)
+    logs: LogSettings | None = None
+
+
+class InputBlock(NamedTuple):
+    position: int
+    """Its index among the blocks that the backend can fetch for the task."""
+    checksum: int
+
+
+class TaskSpec(NamedTuple):
+    """What one attempt at one task is to do."""
+
+    partition: int
+    attempt: int
+    branch: int = 0
+    splits: Sequence[Split] = ()
+    first_split: int = 0
+    """The number of its first split within the stage."""
+    first_record: int = 0
+    """How many records come before its own, where a `sample` needs to know."""
+    inputs: Sequence[Sequence[InputBlock]] = ()
+    """The blocks of each side of the branch's input, and then those of each broadcast table."""

@@ -1,0 +1,185 @@
+"""The state of a running task, which is what `flowmr.count` and `flowmr.context` reach."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+from zlib import crc32
+
+from flowmr.compiler.facts import Facts, facts_of
+from flowmr.core.data.batch import Batch
+from flowmr.core.data.origins import NOWHERE, Place
+from flowmr.core.data.snapshots import Snapshotter
+from flowmr.core.errors import BlockLost
+from flowmr.core.shipping.function import Function
+from flowmr.io.source import Reading
+from flowmr.plan.nodes import Label, Node
+from flowmr.runtime.exchange.blocks import frames_in
+from flowmr.runtime.exchange.frames import Frame, batch_in, frame_of, unsendable
+from flowmr.runtime.exchange.spill import SpillFile, SpillRun
+from flowmr.runtime.failures import InputLost, describe_error, portable
+from flowmr.runtime.task import process_state
+from flowmr.runtime.task.loading import Loader
+from flowmr.runtime.task.operator import Operator
+from flowmr.runtime.task.random_streams import Streams
+from flowmr.runtime.task.report import Rejection, TaskReport
+from flowmr.runtime.task.specs import InputBlock, StageSpec, TaskSpec
+
+T = TypeVar("T")
+
+_this_thread = threading.local()
+_running: list["TaskState"] = []
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a function is running."""
+
+    input_file: str | None
+    partition: int
+    attempt: int
+    """Counted from 0."""
+    params: Mapping[str, Any] = field(repr=False)
+
+
+class TaskState:
+    """`kept` is shared by the tasks of a stage in one process. `fetch` gives the bytes of an input block."""
+
+    def __init__(
+        self,
+        stage: StageSpec,
+        spec: TaskSpec,
+        kept: dict[Any, Any],
+        fetch: Callable[[int], bytes] | None = None,
+    ) -> None:
+        self.stage = stage
+        self.spec = spec
+        self.memory = stage.memory
+        self.room = stage.memory * 5 // 8
+        """What a table or a sort may hold. The rest of `memory` is for blocks on their way in and out."""
+        self.report = TaskReport()
+        self.inputs = iter(spec.inputs)
+        """Each operator that reads blocks takes its own from here, in the order of the branch."""
+        self.has_spilled_groups = False
+        self.readings: list[Reading] = []
+        self.unread: Iterator[Batch] = iter(())
+        """A function may stop early, but the next split's lines and start depend on where this one ends."""
+        self.input_file: str | None = None
+        self.locate: Callable[[], Place] = Place
+        """Gives the place of the record that the running loop is at."""
+        self.fatal: BaseException | None = None
+        """The first error that was raised through the user's code, which may have swallowed it."""
+        self.cleanup = ExitStack()
+        self.spill = self.cleanup.enter_context(SpillFile(stage.temp_dir, self.room, self.remember))
+        self.rejections = SpillRun(self.spill)
+        self.snapshots = Snapshotter()
+        self.streams = Streams(stage.seeds, spec.partition)
+        self._fetch = fetch
+        self._kept = kept
+        self._made: dict[Any, Any] = {}
+        self._loader = Loader(self)
+
+    @property
+    def operators(self) -> tuple[Operator[Any], ...]:
+        return *self.stage.branches[self.spec.branch].operators, self.stage.output
+
+    def frames(self, blocks: Sequence[InputBlock]) -> Iterator[Frame]:
+        """Only one block is held at a time."""
+        assert self._fetch
+        for position, checksum in blocks:
+            try:
+                block = self._fetch(position)
+            except BlockLost as error:
+                raise InputLost(position, error) from None
+            if crc32(block) != checksum:
+                raise InputLost(position, BlockLost("a block is damaged: its checksum is wrong"))
+            self.report.bytes_in += len(block)
+            yield from frames_in(block)
+
+    def receive(self, frames: Iterator[Frame], *, as_keys: bool = False) -> Iterator[Batch]:
+        for frame in frames:
+            batch = batch_in(frame, as_keys=as_keys)
+            self.report.records_in += len(batch)
+            yield batch
+
+    def send(self, node: Node, partition: int, batch: Batch, *, with_origin: bool = True) -> Frame:
+        self.report.records_out += len(batch)
+        try:
+            return frame_of(partition, batch if with_origin else batch.at(NOWHERE))
+        except Exception as error:
+            places = map(batch.origin.locate, range(len(batch)))
+            raise unsendable(node, zip(places, batch.rows(), strict=True), error) from None
+
+    def load(self, function: Function) -> Any:
+        """A copy for this task, with random streams of its own and nothing that another task left behind."""
+        return self.once(function, partial(self._loader.function, function))
+
+    def facts_of(self, function: Function) -> Facts:
+        return self.once_per_worker((function, Facts), lambda: facts_of(self.load(function)))
+
+    def once(self, key: Any, make: Callable[[], T]) -> T:
+        """What `make` returns, kept for the rest of this task."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
+    def set_up(self, setup: Function) -> Any:
+        """What a step's `setup` returns. It runs once in each process."""
+        return self._loader.set_up(setup)
+
+    def once_per_worker(self, key: Any, make: Callable[[], T]) -> T:
+        """What `make` returns, kept for this stage's later tasks in this process."""
+        with self._kept.setdefault((key, "lock"), threading.Lock()):
+            if key not in self._kept:
+                self._kept[key] = make()
+        made: T = self._kept[key]
+        return made
+
+    def let_go(self) -> None:
+        """A finished task may linger in a reference cycle, and must not keep its stage's tables alive."""
+        self._kept, self._made, self.locate = {}, {}, Place
+        self._loader = Loader(self)
+
+    def reject(self, label: Label, place: Place, record: Any, error: Exception) -> None:
+        summary = describe_error(error)
+        self.report.rejected[label] += 1
+        self.report.counters["rejected"] += 1
+        self.report.first_rejection.setdefault(label, summary)
+        self.rejections.append(Rejection(label.text, place, portable(record), summary))
+
+    def remember(self, error: BaseException) -> None:
+        self.fatal = self.fatal or error
+
+    def guarded(self, items: Iterator[T]) -> Iterator[T]:
+        """For iterators that the user's code consumes: an error in them fails the task even if caught."""
+        try:
+            yield from items
+        except Exception as error:
+            self.remember(error)
+            raise
+
+    def context(self) -> Context:
+        return Context(self.input_file, self.spec.partition, self.spec.attempt, self._loader.params)
+
+
+@contextmanager
+def running(task: TaskState) -> Iterator[None]:
+    outer = getattr(_this_thread, "task", None)
+    _this_thread.task = task
+    _running.append(task)
+    try:
+        with process_state.borrowed(), task.streams.installed(task.report.drew_from), task.cleanup:
+            yield
+    finally:
+        task.let_go()
+        _running.remove(task)
+        _this_thread.task = outer
+
+
+def current_task() -> TaskState | None:
+    """The task of this thread or, in a thread that a function started, the only task in this process."""
+    own: TaskState | None = getattr(_this_thread, "task", None)
+    return own or (_running[0] if len(_running) == 1 else None)
