@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 from flowmr.agg.base import Aggregator
@@ -98,12 +99,15 @@ class Several(Aggregator[Any]):
     def __init__(self, parts: Sequence[Aggregator[Any]], names: Sequence[Any] | None = None) -> None:
         self.parts = tuple(parts)
         self.names = names
-        self._misleading = [
+
+    @cached_property
+    def _misleading(self) -> list[Any]:
+        """Names that, if a value has such a field, would pass a whole value's result off as the field's."""
+        return [
             name
-            for name, part in zip(names or (), parts, strict=False)
+            for name, part in zip(self.names or (), self.parts, strict=False)
             if is_built_in(part) and type(part) not in (Len, ToList, OfField)
         ]
-        """Names that, if a value has such a field, would pass a whole value's result off as the field's."""
 
     def create(self) -> list[Any]:
         return [part.create() for part in self.parts]

@@ -15,8 +15,7 @@ import pytest
 
 import flowmr
 from flowmr import JobError, Pipeline
-from flowmr.core.data import pickling
-from flowmr.debug.replay import failure_records
+from flowmr.debug.replay import failure_records, migration
 from flowmr.debug.replay.failure_records import ReplayError, load
 
 
@@ -99,7 +98,7 @@ def test_a_damaged_record_or_a_later_format_is_refused(state):
     with pytest.raises(ReplayError, match="cannot be read"):
         load(name, state)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("failure.json", '{"format": 2}')
+        archive.writestr("failure.json", '{"format": 3}')
     with pytest.raises(ReplayError, match="a later flowmr"):
         load(name, state)
 
@@ -127,7 +126,7 @@ def test_a_record_of_a_scripts_class_from_the_first_release_still_loads():
         "IdgKFTrzgzj3A96UypXakj9wz0vsuL3MrKno+UPDn1C4EL1SS/4YoDayUQhAfhAMK3WQ9h87F44yKiI/+iKDRWcdcx2tGLVh"
         "xhGANCK0Lf5giqE/AbDKOM1qtCF5oKalLW2zSRJeRhcv3bRY011sefIJ7RiGLg=="
     )
-    row = pickling.load_code(zlib.decompress(base64.b64decode(stored)))
+    row = migration.load_code(zlib.decompress(base64.b64decode(stored)))
     assert (type(row).__name__, row.n) == ("Row", 1)
 
 

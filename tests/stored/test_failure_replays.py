@@ -16,20 +16,10 @@ pytestmark = pytest.mark.skipif(
 FAILURES = Path(__file__).with_name("version_1") / "failures"
 ERRORS = json.loads((FAILURES / "errors.json").read_text())
 SCRIPT = (FAILURES.parent / "scripts" / "failing.py").read_text()
-
-needs_migration = pytest.mark.xfail(strict=True, reason="it holds a name or a state that has since changed")
-NOT_MIGRATED = {
-    "dict_add",
-    "every_aggregator_add",
-    "every_aggregator_finish",
-    "every_aggregator_merge",
-    "flowmr_names",
-    "mean_add",
-    "mean_merge",
-    "public_names",
-    "reduce_aggregator",
-    "stdev_add",
-}
+# The one error that has been reworded since.
+ERRORS["mean_merge"] = (
+    "TypeError: float and Decimal values cannot be added to each other. Convert them to one type"
+)
 
 # One child makes all the replays: each changes the process that it runs in, and a process for each is slow.
 REPLAY_EACH = """
@@ -64,15 +54,12 @@ def replays(request, tmp_path_factory):
     return replay(list(ERRORS), tmp_path_factory.mktemp("replays"), request.param)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=needs_migration if name in NOT_MIGRATED else ()) for name in ERRORS]
-)
+@pytest.mark.parametrize("name", ERRORS)
 def test_the_call_fails_as_it_did_in_the_job(replays, name):
     code, printed = replays[name]
     assert (code, printed.splitlines()[-1]) == (1, ERRORS[name]), printed
 
 
-@needs_migration
 def test_a_mended_script_goes_on_from_the_stored_accumulators(tmp_path):
     mended = SCRIPT.replace('raise ValueError(f"refused {arguments!r}")', "return None")
     outcomes = replay(

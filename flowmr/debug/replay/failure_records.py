@@ -15,7 +15,7 @@ from typing import Any
 
 from flowmr.core.errors import FlowError
 
-FORMAT = 1
+FORMAT = 2
 LARGEST_RECORD = 32 << 20
 MOST_RECORDS = 50
 MOST_BYTES = 256 << 20
@@ -47,10 +47,11 @@ class FailureRecord:
     sources: dict[str, dict[str, str]]
     """The lines, by number, of functions that live in no file."""
     python: str = f"{sys.version_info.major}.{sys.version_info.minor}"
+    format: int = FORMAT
     pickles: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     def members(self) -> dict[str, bytes]:
-        description = {"format": FORMAT, **asdict(self), "pickles": list(self.pickles)}
+        description = {**asdict(self), "pickles": list(self.pickles)}
         return {_DESCRIPTION: json.dumps(description).encode(), **self.pickles}
 
 
@@ -91,7 +92,7 @@ def load(name: str | None, state_dir: str) -> FailureRecord:
             _require_private(path, os.fstat(file.fileno()))
             archive = zipfile.ZipFile(file)
             description = json.loads(archive.read(_DESCRIPTION))
-            if description.pop("format") > FORMAT:
+            if description["format"] > FORMAT:
                 raise ReplayError(f"{path} was written by a later flowmr. Upgrade, to replay it")
             pickles = {member: archive.read(member) for member in description.pop("pickles")}
             return FailureRecord(**description, pickles=pickles)

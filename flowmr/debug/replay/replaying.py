@@ -15,6 +15,7 @@ from flowmr.core.data import pickling
 from flowmr.core.own_code import PACKAGE_FOLDER
 from flowmr.core.settings.values import Settings
 from flowmr.core.shipping.function import Snapshot
+from flowmr.debug.replay import migration
 from flowmr.debug.replay.calls import CALLS, outcome_of
 from flowmr.debug.replay.failure_records import FailureRecord, ReplayError
 from flowmr.debug.replay.refreshing import refresh
@@ -60,10 +61,13 @@ def _enter_surroundings(record: FailureRecord) -> None:
 
 
 def _load(record: FailureRecord) -> tuple[list[Any], Any, dict[str, Any]]:
+    load = migration.load_code if record.format == 1 else pickling.load_code
     try:
-        functions = [data and pickling.load_code(data) for data in pickle.loads(record.pickles["functions"])]
-        params = pickling.load_code(record.pickles["params"])
-        return functions, pickling.load_code(record.pickles["arguments"]), params
+        functions = [data and load(data) for data in pickle.loads(record.pickles["functions"])]
+        params, arguments = load(record.pickles["params"]), load(record.pickles["arguments"])
+        if record.format == 1 and record.kind == "aggregator":
+            arguments = migration.method_arguments(functions[0], record.options["method"], arguments)
+        return functions, arguments, params
     except Exception as error:
         raise ReplayError(
             f"The function or its record no longer loads: {describe_error(error)}\n"
