@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from flowmr.cli.program import Program, Script
 from flowmr.cli.settings_file import SettingsFile
-from flowmr.core.shipping.bundle_files import File, Files
+from flowmr.core.shipping.side_files import File, SideFiles
 from flowmr.driver.session import carrying, job_defaults
 from flowmr.io.storage.addresses import shown
 from flowmr.jobs.errors import UsageError
@@ -76,7 +76,7 @@ class Bundle(Program):
         # Workers need the same path, and no Linux machine can make that of a Mac's temporary folder.
         parent = "/tmp" if sys.platform == "darwin" else None
         with tempfile.TemporaryDirectory(prefix="flowmr-bundle-", dir=parent) as folder:
-            files = Files(folder, contents)
+            files = SideFiles(contents, folder)
             files.write(folder)
             kind = SettingsFile if job.lower().endswith(".toml") else Script
             has_data = any(name != job for name in contents)

@@ -9,7 +9,7 @@ from typing import Any
 from flowmr.cli.bundle import MOST_BYTES, Bundle, Contents
 from flowmr.cli.program import Program
 from flowmr.core.settings.values import SECRET_SETTINGS, parse_setting
-from flowmr.core.shipping.bundle_files import File
+from flowmr.core.shipping.side_files import File
 from flowmr.driver.session import current_settings
 from flowmr.io.storage.addresses import shown
 from flowmr.jobs import credentials

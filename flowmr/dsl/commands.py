@@ -9,10 +9,10 @@ from flowmr.core.errors import PlanError
 from flowmr.core.secrets import redact
 from flowmr.driver.session import current_settings
 from flowmr.dsl.base import label
+from flowmr.dsl.side_files import Shipped, read_side_files
 from flowmr.plan.nodes import Transform
 from flowmr.runtime.operators.pipe import Pipe
 from flowmr.runtime.process.command import Command
-from flowmr.runtime.process.side_files import Shipped, load_cargo
 
 _LONGEST_NAME = 40
 _OPERATORS = frozenset("|&;<>")
@@ -31,9 +31,9 @@ def pipe_step(
         raise PlanError("pipe needs a command, and this one is empty")
     text = command if isinstance(command, str) else shlex.join(argv)
     name = label("pipe", abridged(text))
-    cargo = load_cargo(files, (), current_settings().storage_options)
+    side_files = read_side_files(files, current_settings().storage_options)
     variables = {variable: str(value) for variable, value in (env or {}).items()}
-    return Transform(name, Pipe(Command(name, text, argv), cargo, os.getcwd(), variables))
+    return Transform(name, Pipe(Command(name, text, argv), side_files, os.getcwd(), variables))
 
 
 def abridged(command: str) -> str:

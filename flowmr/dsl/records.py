@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from flowmr.dsl.pipeline import Pipeline
-    from flowmr.runtime.process.side_files import Shipped
+    from flowmr.dsl.side_files import Shipped
 
 
 class RecordSteps(Chain[T_co]):

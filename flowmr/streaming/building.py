@@ -11,25 +11,27 @@ from flowmr.core.errors import PlanError
 from flowmr.core.hints import suggest
 from flowmr.core.secrets import redact
 from flowmr.core.settings.values import parse_setting
+from flowmr.core.shipping.side_files import SideFiles
 from flowmr.driver.session import current_settings
 from flowmr.dsl.base import label
 from flowmr.dsl.job import Job
 from flowmr.dsl.pipeline import Pipeline
+from flowmr.dsl.side_files import Shipped, address_and_name, folder_refused, listed, read_side_files
 from flowmr.io.commit.file_sink import FileSink
 from flowmr.io.storage.addresses import pin
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan
 from flowmr.runtime.operators.pipe import encoded
-from flowmr.runtime.process.side_files import Shipped, address_and_name, listed, load_cargo
 from flowmr.runtime.task.state import TaskState
 from flowmr.streaming.design import Design
 from flowmr.streaming.layout import Cut
+from flowmr.streaming.lines import Lines, blocks_in
 from flowmr.streaming.paths import Nesting, alternatives_of, comma_list, plain
 from flowmr.streaming.programs import Program, Programs, known_class
 from flowmr.streaming.properties import Properties
 from flowmr.streaming.source import Feeding, Splitting, TextInput
+from flowmr.streaming.task_environment import JobResources
 from flowmr.streaming.tasks import BlockWriter
-from flowmr.streaming.workplace import Kit
 
 _INPUT_FORMATS = {"TextInputFormat": "text", "KeyValueTextInputFormat": "pairs", "NLineInputFormat": "lines"}
 _CODECS = {
@@ -152,12 +154,23 @@ def _design(options: Options, places: Mapping[str, str], site: str) -> tuple[Des
         [plain(path) for path in (*listed(paths), *comma_list(given.text(f"mapreduce.job.cache.{kind}")))]
         for kind, paths in (("files", options.get("files", ())), ("archives", options.get("archives", ())))
     )
-    cargo = load_cargo(
-        files, archives, {**current_settings().storage_options, **options.get("storage_options", {})}
-    )
+    storage = {**current_settings().storage_options, **options.get("storage_options", {})}
     shipped = {os.path.realpath(address): name for address, name in map(address_and_name, files)}
-    kit = Kit(given, {name: str(value) for name, value in options.get("env", {}).items()}, cargo)
-    return Design(kit, Programs(given, shipped, site), mapper, combiner, reducer), given
+    variables = {name: str(value) for name, value in options.get("env", {}).items()}
+    resources = JobResources(given, variables, *_side_files(files, archives, storage))
+    return Design(resources, Programs(given, shipped, site), mapper, combiner, reducer), given
+
+
+def _side_files(
+    files: list[str], archives: list[str], storage: Mapping[str, Any]
+) -> tuple[SideFiles, SideFiles]:
+    """They are read together, since they share a folder and a limit."""
+    packed = {name: address for address, name in map(address_and_name, archives)}
+    for folder in filter(os.path.isdir, packed.values()):
+        raise folder_refused(folder)
+    contents = dict(read_side_files([*files, *archives], storage).contents)
+    to_unpack = SideFiles({name: contents.pop(name) for name in packed})
+    return SideFiles(contents), to_unpack
 
 
 def _paths_in(paths: str) -> list[str]:
@@ -209,9 +222,9 @@ class _AsBlocks:
     label: nodes.Label
 
     def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
-        return (Batch([encoded(batch, self.label)]) for batch in batches if batch.rows())
+        return (Lines(encoded(batch, self.label)) for batch in batches)
 
 
 def _as_lines(batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
-    for batch in batches:
-        yield Batch(b"".join(batch.rows()).decode(errors="surrogateescape").split("\n")[:-1])
+    for block in blocks_in(batches):
+        yield Batch(block.decode(errors="surrogateescape").split("\n")[:-1])

@@ -9,10 +9,10 @@ from flowmr.core.settings.values import SECRET_SETTINGS, SETTING_NAMES
 from flowmr.driver.actions import list_sources
 from flowmr.driver.session import current_settings, set_flags
 from flowmr.dsl.job import Job
+from flowmr.dsl.side_files import MissingFile
 from flowmr.io.storage.addresses import pin, shown
 from flowmr.io.storage.store import store_for
 from flowmr.jobs.host import cluster_of
-from flowmr.runtime.process.side_files import MissingFile
 from flowmr.streaming.arguments import USAGE, UsageError, parse_arguments
 from flowmr.streaming.building import Options, build_job
 from flowmr.streaming.paths import comma_list, plain

@@ -5,8 +5,8 @@ from flowmr.plan.graph import Plan
 from flowmr.streaming.layout import Cut, KeySpec, Shuffle, parse_key_specs
 from flowmr.streaming.programs import Program, Programs, known_class
 from flowmr.streaming.properties import unsupported
+from flowmr.streaming.task_environment import JobResources
 from flowmr.streaming.tasks import Aggregate, MapTask, Reducer, ReduceTask
-from flowmr.streaming.workplace import Kit
 
 _MOST_REDUCERS = 100_000
 _MOST_KEY_FIELDS = 2**31 - 1
@@ -15,14 +15,14 @@ _MOST_KEY_FIELDS = 2**31 - 1
 class Design:
     def __init__(
         self,
-        kit: Kit,
+        resources: JobResources,
         programs: Programs,
         mapper: Program | None,
         combiner: Program | None,
         reducer: Program | None,
     ) -> None:
-        self._kit = kit
-        self._given = given = kit.properties
+        self._resources = resources
+        self._given = given = resources.properties
         self.reducers = given.number("mapreduce.job.reduces", 1, most=_MOST_REDUCERS)
         self.mapper = programs.command("mapper", mapper)
         self._labels = programs.label("mapper", mapper), programs.label("reducer", reducer)
@@ -56,7 +56,9 @@ class Design:
         separator = self._given.separator("mapreduce.output.textoutputformat.separator", may_be_empty=True)
         mapping, reducing = self._labels
         mapped = blocks.then(
-            nodes.Transform(mapping, MapTask(self._kit, self.mapper, cut, self._combiner, shuffle, separator))
+            nodes.Transform(
+                mapping, MapTask(self._resources, self.mapper, cut, self._combiner, shuffle, separator)
+            )
         )
         if not self.reducers:
             return mapped
@@ -67,7 +69,9 @@ class Design:
             )
         )
         return shuffled.then(
-            nodes.Transform(reducing, ReduceTask(self._kit, self._reducer, None if only_keys else separator))
+            nodes.Transform(
+                reducing, ReduceTask(self._resources, self._reducer, None if only_keys else separator)
+            )
         )
 
     def _is_key_only(self, name: str) -> bool:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from flowmr.core.errors import PlanError
 from flowmr.dsl.commands import abridged
 from flowmr.plan.nodes import Label
-from flowmr.runtime.process.command import Command
+from flowmr.streaming.commands import HadoopCommand
 from flowmr.streaming.properties import Properties, unsupported
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Programs:
     def label(self, role: str, program: Program | None) -> Label:
         return Label(f"{role}({abridged(_text(program)) if program else 'identity'})", self._site)
 
-    def command(self, role: str, program: Program | None) -> Command | None:
+    def command(self, role: str, program: Program | None) -> HadoopCommand | None:
         """`None` is the identity."""
         if program is None:
             return None
@@ -67,7 +67,7 @@ class Programs:
             argv[0] = self._shipped.get(os.path.realpath(argv[0]), argv[0])
         given = self._properties
         may_stop_early = role != "mapper" or not given.number("stream.minRecWrittenToEnableSkip_", 1)
-        return Command(
+        return HadoopCommand(
             self.label(role, program),
             _text(program),
             argv,
@@ -75,7 +75,7 @@ class Programs:
             must_succeed=given.switch("stream.non.zero.exit.is.failure", True),
             most_unread=math.inf if may_stop_early else _HADOOP_BUFFERS,
             attempts=given.number(f"mapreduce.{'reduce' if role == 'reducer' else 'map'}.maxattempts", 1),
-            reporter_prefix=given.text("stream.stderr.reporter.prefix", "reporter:"),
+            report_prefix=given.text("stream.stderr.reporter.prefix", "reporter:"),
         )
 
     def _is_class(self, program: str) -> bool:

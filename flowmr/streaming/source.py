@@ -17,6 +17,7 @@ from flowmr.io.storage.addresses import shown
 from flowmr.io.storage.listing import InputFile
 from flowmr.runtime.operators.pipe import LongLine, whole_lines
 from flowmr.streaming.layout import Cut
+from flowmr.streaming.lines import Lines, after_last_line, with_line_feeds
 from flowmr.streaming.paths import Nesting, find_inputs
 
 _SLOP = 1.1
@@ -96,7 +97,7 @@ class TextInput(Source[bytes]):
     def batches(self, split: Split, reading: Reading) -> Iterator[Batch]:
         for offset, block in _blocks(split.detail):
             if fed := self._fed(block, offset):
-                yield Batch([fed], Origin(reading.place))
+                yield Lines(fed, Origin(reading.place))
 
     def paths(self, splits: Sequence[Split]) -> Iterable[str]:
         return dict.fromkeys(split.name for split in splits)
@@ -127,13 +128,6 @@ class TextInput(Source[bytes]):
             values if parts == "value" else keys, values, separator if parts == "both" else None
         )
         return bytes(bytes_of(lines))
-
-
-def with_line_feeds(block: bytes) -> bytes:
-    """LF, CRLF, a lone CR and the end of the data each end a line."""
-    if b"\r" in block:
-        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return block if not block or block.endswith(b"\n") else block + b"\n"
 
 
 def _by_size(file: InputFile, size: int) -> Iterator[int]:
@@ -173,7 +167,7 @@ def _blocks(part: Range) -> Iterator[tuple[int, bytes]]:
         size = min(BLOCK, end - offset + 1024) if is_cut else BLOCK
         skips_a_line = not is_first
         try:
-            for block in whole_lines(iter(partial(contents.read, size), b""), cr_ends_lines=True):
+            for block in whole_lines(iter(partial(contents.read, size), b""), after_last_line):
                 first = _end_of_line(block, 0) if skips_a_line else 0
                 is_last = is_cut and offset + len(block) > end
                 yield offset + first, block[first : _end_of_line(block, end - offset) if is_last else None]

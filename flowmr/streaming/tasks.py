@@ -1,6 +1,6 @@
-"""What map and reduce tasks do. Their records are blocks of whole lines, and pieces of sorted runs.
+"""What map and reduce tasks do. They read and write `Lines`, and exchange pieces of sorted runs.
 
-The engine counts each of those as one record, so these tasks correct its counts to lines.
+The exchange counts a piece as one record, so these tasks put its number of lines in place of that.
 Arrow is imported where it is used, since a driver only builds these.
 """
 
@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from flowmr.core.data.batch import Batch, batched
 from flowmr.io.formats.writer import Output, Writer
-from flowmr.plan.nodes import Label, Write
-from flowmr.runtime.process.command import Command
+from flowmr.plan.nodes import Label
 from flowmr.runtime.task.state import TaskState
+from flowmr.streaming.commands import HadoopCommand
 from flowmr.streaming.layout import Cut, Shuffle
-from flowmr.streaming.source import TextInput
-from flowmr.streaming.workplace import Kit, Workplace
+from flowmr.streaming.lines import Lines, blocks_in
+from flowmr.streaming.task_environment import JobResources, TaskEnvironment
 
 if TYPE_CHECKING:
     from flowmr.streaming.pairs import Rows
@@ -32,7 +32,7 @@ _LARGEST_SORT = 512 << 20
 class Reducer(NamedTuple):
     """A command that gets sorted pairs with `separator` between key and value, or else only their keys."""
 
-    command: Command
+    command: HadoopCommand
     separator: bytes | None
     cut: Cut
 
@@ -43,8 +43,8 @@ class Aggregate(NamedTuple):
 
 @dataclass(frozen=True)
 class MapTask:
-    kit: Kit
-    mapper: Command | None
+    resources: JobResources
+    mapper: HadoopCommand | None
     cut: Cut
     combiner: Reducer | Aggregate | None
     shuffle: Shuffle
@@ -53,37 +53,32 @@ class MapTask:
     def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
         from flowmr.streaming import merging, pairs, sorting
 
-        source = task.stage.branches[task.spec.branch].input.source
-        if source and not task.spec.splits:
+        if not task.spec.splits and not task.spec.inputs:  # an input without files has no map task in Hadoop
             return
-        workplace = Workplace(self.kit, task, is_map=True)
-        blocks = _records(batches)
-        if isinstance(source, TextInput):
-            blocks = _read(blocks, task)
+        environment = TaskEnvironment(self.resources, task, is_map=True)
+        blocks = blocks_in(batches)
         if self.mapper:
-            blocks = workplace.run(self.mapper, blocks)
+            blocks = environment.run(self.mapper, blocks)
         if not self.shuffle.partitions:
-            yield from _written(
-                (pairs.rejoined(block, self.cut, self.output_separator) for block in blocks), task
-            )
+            yield from (Lines(pairs.rejoined(block, self.cut, self.output_separator)) for block in blocks)
             return
         # One batch is sorted while the mapper writes the next.
         loads = sorting.batches(blocks, min(task.room * 3 // 4, _LARGEST_SORT))
         sort = partial(sorting.sorted_runs, cut=self.cut, shuffle=self.shuffle)
         for partition, rows in chain.from_iterable(_in_background(sort, loads, task)):
-            for run in self._combined(rows, workplace, task):
+            for run in self._combined(rows, environment, task):
                 task.report.records_out += pairs.pairs_in(run)
                 for payloads in batched(merging.payloads([run], task)):
                     task.report.records_out -= len(payloads)
                     yield Batch([(partition, payload) for payload in payloads])
 
-    def _combined(self, rows: "Rows", workplace: Workplace, task: TaskState) -> Iterator["Rows"]:
+    def _combined(self, rows: "Rows", environment: TaskEnvironment, task: TaskState) -> Iterator["Rows"]:
         """Sorted runs. As in Hadoop, what a combiner writes stays in the partition that it read."""
         from flowmr.streaming import aggregate, pairs, sorting
 
         match self.combiner:
             case Reducer(command, separator, cut):
-                blocks = workplace.run(command, pairs.blocks_of(rows, separator))
+                blocks = environment.run(command, pairs.blocks_of(rows, separator))
                 for batch in sorting.batches(blocks, task.room // 4):
                     yield sorting.sorted_runs(batch, cut, replace(self.shuffle, partitions=1))[0][1]
             case Aggregate(label) if not self.shuffle.order_by:
@@ -94,7 +89,7 @@ class MapTask:
 
 @dataclass(frozen=True)
 class ReduceTask:
-    kit: Kit
+    resources: JobResources
     reducer: Reducer | Aggregate | None
     output_separator: bytes | None
     """`None` if there are only keys to write."""
@@ -102,7 +97,7 @@ class ReduceTask:
     def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
         from flowmr.streaming import merging, pairs
 
-        merge = merging.merged(_records(batches), task)
+        merge = merging.merged(chain.from_iterable(map(Batch.rows, batches)), task)
         task.report.records_in = 0
 
         def merged() -> Iterator["Rows"]:
@@ -113,7 +108,7 @@ class ReduceTask:
                 task.report.records_in += pairs.pairs_in(rows)
                 yield rows
 
-        return _written(self._reduced(merged(), task), task)
+        return map(Lines, self._reduced(merged(), task))
 
     def _reduced(self, batches: Iterator["Rows"], task: TaskState) -> Iterator[bytes]:
         from flowmr.streaming import aggregate, pairs
@@ -126,35 +121,15 @@ class ReduceTask:
         command, separator, cut = self.reducer
         blocks = (block for rows in batches for block in pairs.blocks_of(rows, separator))
         first = next(blocks, b"")
-        for block in Workplace(self.kit, task, is_map=False).run(command, chain([first], blocks)):
+        for block in TaskEnvironment(self.resources, task, is_map=False).run(command, chain([first], blocks)):
             if first:  # a reducer without input runs, but Hadoop drops what it writes
                 yield pairs.rejoined(block, cut, self.output_separator)
 
 
 class BlockWriter(Writer):
     def write(self, batches: Iterator[Batch], output: Output) -> None:
-        for blocks in map(Batch.rows, batches):
-            output.write(b"".join(blocks))
-
-
-def _records(batches: Iterable[Batch]) -> Iterator[Any]:
-    return (record for batch in batches for record in batch.rows())
-
-
-def _read(blocks: Iterable[bytes], task: TaskState) -> Iterator[bytes]:
-    for block in blocks:
-        task.report.records_in += block.count(b"\n") - 1
-        yield block
-
-
-def _written(blocks: Iterable[bytes], task: TaskState) -> Iterator[Batch]:
-    output = task.stage.output.node
-    writes_blocks = isinstance(output, Write) and isinstance(
-        getattr(output.sink, "writer", None), BlockWriter
-    )
-    for block in blocks:
-        task.report.records_out += block.count(b"\n") - 1 if writes_blocks else 0
-        yield Batch([block])
+        for block in blocks_in(batches):
+            output.write(block)
 
 
 def _in_background(function: Callable[[Any], T], items: Iterable[Any], task: TaskState) -> Iterator[T]:

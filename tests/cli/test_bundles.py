@@ -13,7 +13,7 @@ from command_line import flowmr_command, flowmr_json, python, write_files
 from flowmr.cli.bundle import Bundle, Contents
 from flowmr.cli.loading import load
 from flowmr.cli.packing import pack
-from flowmr.core.shipping.bundle_files import File
+from flowmr.core.shipping.side_files import File
 from flowmr.jobs.errors import UsageError
 
 # Every later release must run it: never make it anew.

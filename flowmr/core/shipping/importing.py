@@ -14,7 +14,7 @@ from types import CodeType, ModuleType
 from typing import NamedTuple
 
 from flowmr.core.shipping.broadcast import Broadcast
-from flowmr.core.shipping.bundle_files import Files
+from flowmr.core.shipping.side_files import SideFiles
 
 _MOST_IDLE_VERSIONS = 8
 
@@ -32,7 +32,7 @@ class Code(NamedTuple):
 
     folder: str | None
     modules: dict[str, Module]
-    files: Files | None = None
+    files: SideFiles | None = None
     argv: tuple[str, ...] = ()
 
 

@@ -15,8 +15,8 @@ from zipimport import zipimporter
 
 from flowmr.core.errors import PlanError
 from flowmr.core.shipping.broadcast import Broadcast
-from flowmr.core.shipping.bundle_files import Files
 from flowmr.core.shipping.importing import Code, Module, current_folder
+from flowmr.core.shipping.side_files import SideFiles
 
 MOST_CODE_BYTES = 64 << 20
 MOST_UNNAMED_MODULES = 2000
@@ -31,7 +31,7 @@ _CLOCK_SLACK_NS = 2_000_000_000
 _sources: dict[str, tuple[tuple[int, ...], bytes]] = {}
 
 
-def pack_code(found: dict[str, Module], argv: tuple[str, ...], files: Files | None) -> Broadcast:
+def pack_code(found: dict[str, Module], argv: tuple[str, ...], files: SideFiles | None) -> Broadcast:
     """These modules, with the current folder and the script's arguments, which they may read at import."""
     if (size := sum(len(module.source) for module in found.values())) > MOST_CODE_BYTES:
         largest = max(found.values(), key=lambda module: len(module.source))

@@ -1,21 +1,22 @@
 """`pipe`: a task's records, as lines, through a program."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from flowmr.core.data.batch import Batch
 from flowmr.core.data.origins import Origin
 from flowmr.core.errors import RecordError
+from flowmr.core.scratch import Scratch, unwritable
+from flowmr.core.shipping.side_files import SideFiles
 from flowmr.io.formats.lines import LONGEST_RECORD
 from flowmr.io.formats.text import encode_lines
 from flowmr.plan.nodes import Label, Node
 from flowmr.runtime.failures import blame
-from flowmr.runtime.process.command import Child, Command, Venue, input_name, input_place
-from flowmr.runtime.process.side_files import Cargo, found_in
+from flowmr.runtime.process.command import Child, Command, input_place
 from flowmr.runtime.task.state import TaskState
 
-_CHUNK_BYTES = 64 << 10
+_BLOCK_BYTES = 64 << 10
 
 
 class LongLine(RecordError):
@@ -26,7 +27,7 @@ class LongLine(RecordError):
 @dataclass(frozen=True)
 class Pipe:
     command: Command
-    cargo: Cargo
+    files: SideFiles
     drivers_folder: str
     variables: Mapping[str, str] = field(repr=False)
 
@@ -37,13 +38,13 @@ class Pipe:
     def __call__(self, batches: Iterator[Batch], task: TaskState, /) -> Iterator[Batch]:
         command = self.command
         folder = self.drivers_folder if os.path.isdir(self.drivers_folder) else None
-        if self.cargo:
-            folder = self.cargo.lay_out(task)
+        if self.files.contents:
+            folder = task_folder(self.files, task)
             command = found_in(folder, command)
-        child = Child(command, Venue(folder, {**os.environ, **self.variables}, input_name(task)), task)
+        child = Child(command, task, folder, {**os.environ, **self.variables})
         origin = Origin(input_place(task))
         blocks = (encoded(batch, command.label) for batch in batches)
-        for block in lines_through(child, blocks, _CHUNK_BYTES):
+        for block in lines_through(child, blocks, _BLOCK_BYTES):
             try:
                 text = block.decode()
             except UnicodeDecodeError as error:
@@ -54,6 +55,26 @@ class Pipe:
             yield Batch(text.replace("\r\n", "\n").removesuffix("\n").split("\n"), origin)
 
 
+def task_folder(files: SideFiles, task: TaskState) -> str:
+    """A new folder that holds them, until the task ends. Its parent is the task's own too."""
+    scratch = Scratch(task.stage.temp_dir)
+    task.cleanup.callback(scratch.remove)
+    try:
+        os.mkdir(folder := os.path.join(scratch.path, "work"))
+        files.write(folder)
+    except OSError as error:
+        raise unwritable(os.path.dirname(scratch.path), error) from None
+    return folder
+
+
+def found_in(folder: str, command: Command) -> Command:
+    """A program in the task's folder comes before one on PATH."""
+    program, *arguments = command.argv
+    if os.path.isabs(program) or not os.path.isfile(os.path.join(folder, program)):
+        return command
+    return replace(command, argv=[os.path.join(os.curdir, program), *arguments])
+
+
 def encoded(batch: Batch, label: Label) -> bytes:
     """Records as the lines that a text file would hold."""
     try:
@@ -62,19 +83,20 @@ def encoded(batch: Batch, label: Label) -> bytes:
         raise blame(Node(label), error, batch.origin.locate(error.index or 0), error.record) from None
 
 
-def whole_lines(pieces: Iterable[bytes], *, cr_ends_lines: bool = False) -> Iterator[bytes]:
+def after_last_lf(data: bytes) -> int:
+    return data.rfind(b"\n") + 1
+
+
+def whole_lines(pieces: Iterable[bytes], last_end: Callable[[bytes], int]) -> Iterator[bytes]:
     r"""The same bytes, in blocks that end where a line does.
 
-    >>> list(whole_lines([b"a\rb\r", b"\nc", b"d"], cr_ends_lines=True))
-    [b'a\r', b'b\r\n', b'cd']
+    >>> list(whole_lines([b"a\nb", b"\nc", b"d"], after_last_lf))
+    [b'a\n', b'b\n', b'cd']
     """
     held: list[bytes | memoryview] = []
     size = 0
     for piece in pieces:
-        end = piece.rfind(b"\n") + 1
-        if cr_ends_lines:  # a CR at the very end may be half of a CRLF
-            end = max(end, piece.rfind(b"\r", end, -1) + 1)
-        if end:
+        if end := last_end(piece):
             yield b"".join([*held, memoryview(piece)[:end]])
             held, size = [], 0
         held.append(piece[end:])
@@ -85,11 +107,11 @@ def whole_lines(pieces: Iterable[bytes], *, cr_ends_lines: bool = False) -> Iter
 
 
 def lines_through(
-    child: Child, blocks: Iterator[bytes], size: int, *, cr_ends_lines: bool = False
+    child: Child, blocks: Iterator[bytes], size: int, last_end: Callable[[bytes], int] = after_last_lf
 ) -> Iterator[bytes]:
     """What the child makes of `blocks`, as whole lines, about `size` bytes at a time."""
     try:
-        yield from whole_lines(_even(child.run(blocks), size), cr_ends_lines=cr_ends_lines)
+        yield from whole_lines(_even(child.run(blocks), size), last_end)
     except LongLine as error:
         raise child.failure(f"was stopped: in its output, {error}") from None
 

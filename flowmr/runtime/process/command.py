@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import math
 import os
 import selectors
 import signal
@@ -15,10 +14,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from io import FileIO
 from itertools import chain, islice
-from typing import NamedTuple
 
 from flowmr.core.data.origins import Place
-from flowmr.core.errors import RecordError, TransientError
+from flowmr.core.errors import RecordError
 from flowmr.core.secrets import redact
 from flowmr.io.storage.addresses import shown
 from flowmr.plan.nodes import Label, Node
@@ -49,31 +47,30 @@ class Command:
     text: str
     """As the user wrote it."""
     argv: Sequence[str]
-    timeout: float = math.inf
-    """For how many seconds it may neither read, write nor report."""
-    must_succeed: bool = True
-    most_unread: float = math.inf
-    """How many bytes of its input it may leave unread."""
-    attempts: int = 1
-    reporter_prefix: str = "reporter:"
-
-
-class Venue(NamedTuple):
-    """Where a command runs, and what its errors call its input."""
-
-    folder: str | None
-    environment: Mapping[str, str]
-    input_name: str
 
 
 class Child:
     """One run of a command. A single thread serves its three pipes, so that none can block another."""
 
-    def __init__(self, command: Command, venue: Venue, task: TaskState) -> None:
+    option_for_files = "files="
+    """How the user ships a program."""
+
+    def __init__(
+        self,
+        command: Command,
+        task: TaskState,
+        folder: str | None,
+        environment: Mapping[str, str],
+        report_prefix: str = "reporter:",
+    ) -> None:
+        self.input_name = _input_name(task)
+        self.unread = 0
+        """How many bytes of its input it had not read when it ended."""
         self._command = command
-        self._venue = venue
         self._task = task
-        self._stderr = Stderr(command.reporter_prefix, task.report.counters)
+        self._folder = folder
+        self._environment = environment
+        self._stderr = Stderr(report_prefix, task.report.counters)
         self._unsent = memoryview(b"")
 
     def run(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -88,22 +85,24 @@ class Child:
                 process = self._start(stack, stdin, stdout, stderr)
             yield from self._serve(process, blocks, feed, output, errors)
             unread = len(self._unsent) + _waiting_in(stdin)
-        if process.returncode and self._command.must_succeed:
-            raise self.failure(_ending(process.returncode), process.returncode)
+        self.on_exit(process.returncode)
         # Earlier steps run to their end, so that their counters and errors do not depend on timing.
-        if (unread := unread + sum(map(len, blocks))) > self._command.most_unread:
-            raise self.failure(
-                f"ended with {unread:,} bytes of its input unread (a broken pipe). "
-                "To allow that: -D stream.minRecWrittenToEnableSkip_=0"
-            )
+        self.unread = unread + sum(map(len, blocks))
+
+    def on_exit(self, status: int) -> None:
+        if status:
+            raise self.failure(_ending(status), status)
+
+    def on_silence(self, seconds: float) -> None:
+        """Told for how long it has neither read, written nor reported. To raise an error stops it."""
+
+    def explained(self, what: str) -> str:
+        lines = [f"the command `{self._command.text}` {what}", f"input: {self.input_name}"]
+        return redact("\n".join(lines + self._stderr.summary()))
 
     def failure(self, what: str, status: int | None = None) -> BaseException:
         command = self._command
-        lines = [f"the command `{command.text}` {what}", f"input: {self._venue.input_name}"]
-        message = redact("\n".join(lines + self._stderr.summary()))
-        if self._task.spec.attempt + 1 < command.attempts:
-            return TransientError(message)
-        error = RecordError(message)
+        error = RecordError(self.explained(what))
         if status is not None:
             error.__cause__ = subprocess.CalledProcessError(status, redact(command.text))
         return blame(Node(command.label), error, input_place(self._task))
@@ -131,11 +130,7 @@ class Child:
                     yield data
                 if 0 < sent + len(data) < _TRICKLE:
                     time.sleep(_SHORT_TICK)
-                if silence > self._command.timeout:
-                    raise self.failure(
-                        f"was stopped after {self._command.timeout:g} s without reading, writing or "
-                        "reporting. To allow it longer, set mapreduce.task.timeout (in ms; 0 is for ever)"
-                    )
+                self.on_silence(silence)
         if not errors.closed:
             self._stderr.take(errors.read(_PIPE_SIZE) or b"")
         self._stderr.finish()
@@ -168,7 +163,6 @@ class Child:
         return process
 
     def _spawn(self, argv: Sequence[str], group: int, pipes: Sequence[FileIO]) -> subprocess.Popen[bytes]:
-        folder, variables, _ = self._venue
         stdin, stdout, stderr = pipes
         deadline = time.monotonic() + _PATIENCE
         while True:
@@ -178,8 +172,8 @@ class Child:
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
-                    cwd=folder,
-                    env=variables,
+                    cwd=self._folder,
+                    env=self._environment,
                     process_group=group,
                 )
             except OSError as error:
@@ -191,17 +185,17 @@ class Child:
 
     def _why_not(self, error: Exception) -> str:
         if isinstance(error, PermissionError):
-            return "it is not executable. Use chmod +x, or ship it with -file (files= in Python)"
+            return f"it is not executable. Use chmod +x, or ship it with {self.option_for_files}"
         if not isinstance(error, FileNotFoundError):
             return str(error)
         program = self._command.argv[0]
-        with suppress(OSError), open(os.path.join(self._venue.folder or "", program), "rb") as script:
+        with suppress(OSError), open(os.path.join(self._folder or "", program), "rb") as script:
             first = script.readline(200).decode(errors="replace").removesuffix("\n")
             advice = (
                 "Save it with Unix line ends" if first.endswith("\r") else "Install that, or name another"
             )
             return f"its first line, {first!r}, names an interpreter that is not on this worker. {advice}"
-        return f"this worker has no program {program!r}. Install it, or ship it with -file (files= in Python)"
+        return f"this worker has no program {program!r}. Install it, or ship it with {self.option_for_files}"
 
 
 def input_place(task: TaskState) -> Place:
@@ -210,7 +204,7 @@ def input_place(task: TaskState) -> Place:
     return Place(names.pop() or None) if len(names) == 1 else Place()
 
 
-def input_name(task: TaskState) -> str:
+def _input_name(task: TaskState) -> str:
     names = list(dict.fromkeys(shown(split.name) for split in task.spec.splits if split.name))
     files = f" ({names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''})" if names else ""
     return f"{'split' if task.spec.splits else 'partition'} {task.spec.partition}{files}"

@@ -1,4 +1,7 @@
-"""What a child process writes to stderr: counters, its status, and a log that is passed on."""
+"""Reads a command's stderr, and passes it on, but for lines that start with a given prefix.
+
+After that prefix, `counter:GROUP,NAME,AMOUNT` adds to a counter, and `status:TEXT` sets a status.
+"""
 
 import re
 import sys

@@ -6,12 +6,15 @@ import os
 import shutil
 import stat
 import tarfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import IO
 
 from flowmr.core.errors import InputError
+from flowmr.core.scratch import Scratch, unwritable
 
 Member = tuple[str, IO[bytes] | str | None]
 """A path, with a file's contents, a link's target, or `None` for a folder."""
@@ -22,9 +25,25 @@ _BAD_ARCHIVE = (
 )
 
 
-def unpack(name: str, archive: bytes, folder: str) -> None:
+class Unpacked:
+    """An archive's contents, on the disk for as long as the worker keeps this."""
+
+    def __init__(self, name: str, archive: bytes, temp_dir: str | None) -> None:
+        scratch = Scratch(temp_dir)
+        remove = weakref.finalize(self, scratch.remove)
+        self.path = os.path.join(os.path.realpath(scratch.path), "unpacked")
+        try:
+            os.mkdir(self.path)
+            _unpack(name, archive, self.path)
+        except BaseException as error:
+            remove()
+            raise (
+                unwritable(os.path.dirname(scratch.path), error) if isinstance(error, OSError) else error
+            ) from None
+
+
+def _unpack(name: str, archive: bytes, folder: str) -> None:
     """Every file is made executable, as Hadoop makes them."""
-    folder = os.path.realpath(folder)
     try:
         for member, contents in _zipped(archive) if archive.startswith(b"PK") else _tarred(archive):
             path = os.path.realpath(os.path.join(folder, member))
@@ -34,7 +53,7 @@ def unpack(name: str, archive: bytes, folder: str) -> None:
             if isinstance(contents, str):
                 os.symlink(contents, path)
             elif contents:
-                with contents, create_executable(path) as file:
+                with contents, open(path, "wb", opener=partial(os.open, mode=0o700)) as file:
                     shutil.copyfileobj(contents, file)
     except _BAD_ARCHIVE as error:
         reason = str(error).partition("\n")[0].rstrip(":")
@@ -42,10 +61,6 @@ def unpack(name: str, archive: bytes, folder: str) -> None:
             f"The archive {name} cannot be unpacked: {reason}. It must be a zip, jar or tar file whose "
             "members stay inside it."
         ) from None
-
-
-def create_executable(path: str) -> IO[bytes]:
-    return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb")
 
 
 def _zipped(archive: bytes) -> Iterator[Member]:

@@ -1,4 +1,4 @@
-"""A bundle's files, which have the same path on the driver and on every worker."""
+"""Files that travel with a job: those of a bundle, or those that a command finds in its folder."""
 
 import atexit
 import os
@@ -19,12 +19,11 @@ class File(NamedTuple):
     executable: bool = False
 
 
-@dataclass(frozen=True)
-class Files:
-    """`folder` has a random name, which stands for the contents."""
-
-    folder: str
+@dataclass(frozen=True, eq=False)
+class SideFiles:
     contents: Mapping[str, File] = field(repr=False)
+    folder: str = ""
+    """For files that have the same path on every machine. Its name is random, and stands for the contents."""
 
     def write(self, folder: str) -> None:
         for name, file in self.contents.items():
@@ -35,7 +34,7 @@ class Files:
             os.utime(path, (_CHANGED, _CHANGED))
 
     def provide(self) -> None:
-        """On a worker: make the folder, unless the driver or another worker on this machine has."""
+        """On a worker: make `folder`, unless the driver or another worker on this machine has."""
         if os.path.isdir(self.folder):
             return
         # Another worker may be quicker. After any other error, a function that needs a file will name it.
