@@ -7,11 +7,11 @@ import pytest
 import flowmr
 from command_line import all_bytes
 from flowmr import FlowError, JobError, Pipeline
-from flowmr.cli.loading import load
-from flowmr.cli.packing import pack
+from flowmr.cli.options import load
 from flowmr.core.secrets import redact_code, secrets_in
 from flowmr.jobs.credentials import refuse_in_arguments
 from flowmr.jobs.errors import UsageError
+from flowmr.jobs.packing import pack
 from object_stores import free_port
 
 VALUE = "made-up-4711"

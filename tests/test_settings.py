@@ -6,7 +6,7 @@ import pytest
 
 import flowmr
 from flowmr import SettingsError
-from flowmr.driver.session import current_settings, set_flags
+from flowmr.driver.session import current_session, current_settings
 
 
 def test_the_strongest_source_wins(tmp_path, monkeypatch):
@@ -17,13 +17,13 @@ def test_the_strongest_source_wins(tmp_path, monkeypatch):
     assert (current_settings().retries, current_settings().params) == (2, {"a": 1, "b": 2})
     monkeypatch.setenv("FLOWMR_RETRIES", "4")
     assert current_settings().retries == 4
-    set_flags({"retries": "5"})
+    current_session().set_flags({"retries": "5"})
     try:
         with flowmr.configure(retries=6):
             assert current_settings().retries == 6
         assert current_settings().retries == 5
     finally:
-        set_flags({})
+        current_session().set_flags({})
 
 
 @pytest.mark.parametrize(

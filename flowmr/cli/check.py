@@ -10,9 +10,9 @@ import typer
 
 from flowmr.cli import options
 from flowmr.cli.app import command, print_json, say
-from flowmr.cli.dry_run import dry_run
-from flowmr.cli.loading import load
+from flowmr.cli.options import load
 from flowmr.core.errors import InputError
+from flowmr.debug.dry_run import dry_run
 from flowmr.driver.session import configure
 from flowmr.jobs.errors import UsageError
 from flowmr.plan import nodes
@@ -52,7 +52,8 @@ def check(
             return on_sample
 
         try:
-            finished = dry_run(program, arguments or [], see)
+            with program.opened() as opened:
+                finished = dry_run(lambda: opened.run(arguments or []), see)
         except Exception as error:
             unwritten = isinstance(error, InputError) and any(
                 isinstance(node, nodes.Write) for node in checked

@@ -10,11 +10,12 @@ from typing import Annotated, Any
 
 import typer
 
-from flowmr.cli.loading import load
 from flowmr.core.settings.backend_names import backend_names
 from flowmr.core.settings.values import SETTING_NAMES, parse_setting
-from flowmr.driver.session import current_settings, set_flags
+from flowmr.driver.session import current_session, current_settings
+from flowmr.dsl.classic import job_from
 from flowmr.jobs.errors import UsageError
+from flowmr.jobs.loading import load_program
 
 JobPath = Annotated[
     Path, typer.Argument(metavar="JOB", help="A Python script, a settings file or a bundle.", readable=False)
@@ -58,6 +59,9 @@ _SETTING_OPTIONS = {
 }
 
 
+load = functools.partial(load_program, build=job_from)
+
+
 def with_settings(function: Callable[..., None]) -> Callable[..., None]:
     """Give a command `-D`, `--backend`, `--address` and `--workers`, and have them in force when it runs."""
 
@@ -81,7 +85,7 @@ def with_settings(function: Callable[..., None]) -> Callable[..., None]:
 def apply_settings(definitions: Sequence[str] | None, **flags: Any) -> dict[str, Any]:
     """Put `-D` and flags such as `backend` in force, and return them. A flag that is `None` was not given."""
     given = defined(definitions) | {name: value for name, value in flags.items() if value is not None}
-    set_flags(given)
+    current_session().set_flags(given)
     return given
 
 

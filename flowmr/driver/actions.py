@@ -10,7 +10,7 @@ from flowmr.driver.collecting import gather, results
 from flowmr.driver.execution import Execution
 from flowmr.driver.iteration import unrolled
 from flowmr.driver.runs import StageRun
-from flowmr.driver.session import current_session, intercepted
+from flowmr.driver.session import current_session
 from flowmr.driver.tracebacks import without_inner_frames
 from flowmr.plan.graph import Plan, walk
 from flowmr.plan.nodes import Collect, Count, Label, Read
@@ -58,7 +58,7 @@ def prepared(roots: Sequence[Plan]) -> list[Plan]:
 
 @contextmanager
 def _started(root: Plan, streams: bool = False) -> Iterator[tuple[Execution, StageRun]]:
-    root = intercepted([root]) or root
+    root = current_session().intercepted([root]) or root
     session = current_session()
     settings = session.settings
     with ExitStack() as action:

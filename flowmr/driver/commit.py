@@ -16,7 +16,7 @@ from flowmr.driver.collecting import ResultsChanged, results
 from flowmr.driver.execution import Execution
 from flowmr.driver.rejects import first_rejected, write_rejected
 from flowmr.driver.runs import StageRun
-from flowmr.driver.session import current_session, current_settings, intercepted
+from flowmr.driver.session import current_session, current_settings
 from flowmr.driver.tracebacks import without_inner_frames
 from flowmr.io.sink import Attempt, Sink, Writing
 from flowmr.plan import nodes
@@ -33,7 +33,7 @@ from flowmr.runtime.failures import brief
 @without_inner_frames
 def write_all(roots: Sequence[Plan]) -> list[Result]:
     """`roots` are `Write` plans."""
-    if (stand_in := intercepted(roots)) is not None:
+    if (stand_in := current_session().intercepted(roots)) is not None:
         return [stand_in] * len(roots)
     settings = current_settings()
     sinks = [root.node.sink for root in roots if isinstance(root.node, nodes.Write)]

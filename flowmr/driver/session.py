@@ -46,6 +46,14 @@ class Session:
     def settings(self) -> Settings:
         return self.pinned or self.layers.resolve()
 
+    def set_flags(self, settings: Mapping[str, Any]) -> None:
+        """Set the settings that were given on the command line."""
+        self.layers.flags = parse_settings(settings, "the command line")
+
+    def job_defaults(self, settings: Mapping[str, Any], source: str) -> AbstractContextManager[None]:
+        """The settings of a settings file or a bundle. A block inside this one is weaker."""
+        return _added(self.layers.job_defaults, parse_settings(settings, source))
+
     def needed(self, roots: Sequence[Plan]) -> list[Plan]:
         """The plans without the steps behind caches that are filled."""
         return skip_filled_caches(roots, self.caches)
@@ -55,6 +63,21 @@ class Session:
 
     def pack_code(self, modules: dict[str, Module], argv: Sequence[str] = ()) -> Broadcast:
         return pack_code(modules, tuple(argv), self.carried[-1].files)
+
+    def carrying(self, **parts: Any) -> AbstractContextManager[None]:
+        """Within the block, ship these `modules` or `files` too."""
+        return _added(self.carried, self.carried[-1]._replace(**parts))
+
+    def intercepting(self, interceptor: Interceptor) -> AbstractContextManager[None]:
+        return _added(self.interceptors, interceptor)
+
+    def intercepted(self, roots: Sequence[Plan]) -> Any:
+        """The first stand-in that an interceptor gives, or `None` if the action is to run."""
+        answers = (interceptor(roots) for interceptor in tuple(self.interceptors))
+        return next((answer for answer in answers if answer is not None), None)
+
+    def listening(self, listener: Listener) -> AbstractContextManager[None]:
+        return _added(self.listeners, listener)
 
     def listen(self, listener: Listener) -> None:
         if listener not in self.listeners:
@@ -116,36 +139,6 @@ def configure(**settings: Any) -> Configuration:
 def shutdown() -> None:
     """Stop the workers that flowmr started, and leave the clusters that it joined."""
     current_session().backends.stop_all()
-
-
-def set_flags(settings: Mapping[str, Any]) -> None:
-    """Set the settings that were given on the command line."""
-    current_session().layers.flags = parse_settings(settings, "the command line")
-
-
-def job_defaults(settings: Mapping[str, Any], source: str) -> AbstractContextManager[None]:
-    """The settings of a settings file or a bundle. A block inside this one is weaker."""
-    return _added(current_session().layers.job_defaults, parse_settings(settings, source))
-
-
-def listening(listener: Listener) -> AbstractContextManager[None]:
-    return _added(current_session().listeners, listener)
-
-
-def intercepting(interceptor: Interceptor) -> AbstractContextManager[None]:
-    return _added(current_session().interceptors, interceptor)
-
-
-def intercepted(roots: Sequence[Plan]) -> Any:
-    """The first stand-in that an interceptor gives, or `None` if the action is to run."""
-    answers = (interceptor(roots) for interceptor in tuple(current_session().interceptors))
-    return next((answer for answer in answers if answer is not None), None)
-
-
-def carrying(**parts: Any) -> AbstractContextManager[None]:
-    """Ship these `modules` or `files` too."""
-    carried = current_session().carried
-    return _added(carried, carried[-1]._replace(**parts))
 
 
 @contextmanager

@@ -1,11 +1,16 @@
 """MapReduce in its classic form: a mapper, a combiner and a reducer."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from flowmr.dsl.base import at_least
+from flowmr.dsl.job import Job
 from flowmr.dsl.pipeline import Pipeline
 from flowmr.dsl.sources import Paths
 from flowmr.io.source import Source
+
+if TYPE_CHECKING:
+    from flowmr.jobs.settings_file import SettingsFile
 
 
 def mapreduce(
@@ -27,6 +32,23 @@ def mapreduce(
     if combiner is not None:
         pairs = pairs.combine(combiner)
     return pairs.group_by_key().reduce(each_pair if reducer is None else reducer)
+
+
+def job_from(file: "SettingsFile", arguments: Sequence[str]) -> Job:
+    """The same steps, from a settings file. Its arguments are INPUT... OUTPUT."""
+    mapper, combiner, reducer = file.functions()
+    *inputs, output = file.paths(arguments)
+    options = file.read_options()
+    size = options.pop("batch_size", None)
+    records: Pipeline[Any] = file.step("input", lambda: Pipeline.read(inputs, **options))
+    if size is None:
+        pairs = file.step("mapper", lambda: records.map(mapper or as_pair, options.get("on_error", "fail")))
+    else:
+        file.step("input", lambda: at_least(1, "batch_size", size))
+        pairs = file.step("mapper", lambda: records.map_batches(mapper, size))
+    combined = pairs if combiner is None else file.step("combiner", lambda: pairs.combine(combiner))
+    reduced = file.step("reducer", lambda: combined.group_by_key().reduce(reducer or each_pair))
+    return file.step("output", lambda: reduced.sink(output, **file.table.get("output", {})))
 
 
 def as_pair(record: Any) -> tuple[Any, Any]:

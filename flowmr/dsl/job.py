@@ -6,13 +6,13 @@ from flowmr.core.errors import PlanError
 from flowmr.driver.commit import write_all
 from flowmr.driver.session import current_session
 from flowmr.dsl.base import at_least
-from flowmr.jobs.handle import JobHandle
 from flowmr.plan.graph import Plan
 from flowmr.planner.explain import explain
 from flowmr.report.result import Result
 
 if TYPE_CHECKING:
     from flowmr.debug.check.checker import Summary
+    from flowmr.jobs.handle import JobHandle
 
 
 class Job:
@@ -28,7 +28,7 @@ class Job:
 
         return check([self.plan], at_least(1, "sample", sample))
 
-    def submit(self) -> JobHandle:
+    def submit(self) -> "JobHandle":
         """Start it and return at once. It goes on after this program ends: on the cluster, if one is set."""
         from flowmr.jobs.plans import submit_plan
 

@@ -15,10 +15,10 @@ from flowmr.core.errors import ClusterError, InputError
 from flowmr.core.shipping.broadcast import Broadcast
 from flowmr.core.shipping.importing import Code, activated, current_folder
 from flowmr.debug.replay import keep_failing_call
-from flowmr.driver.session import carrying, current_session, listening, set_flags, shutdown
+from flowmr.driver.session import current_session, shutdown
 from flowmr.jobs.errors import Terminated, describe_failure, raise_on_sigterm
+from flowmr.jobs.output_guard import no_output_in
 from flowmr.jobs.progress import Progress
-from flowmr.jobs.scratch import no_output_in
 from flowmr.jobs.status import JobStatus, decode, now
 
 _TICK_SECONDS = 0.2
@@ -53,7 +53,7 @@ def drive(
             log.info("Job %s has started: %s", status.id, status.name)
             _require_python(python)
             current_session().listen(keep_failing_call)
-            with listening(progress):
+            with current_session().listening(progress):
                 _run(code, work, cluster)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -76,7 +76,7 @@ def _run(pickled_code: bytes, work: bytes, cluster: dict[str, Any]) -> None:
     own_folder = current_folder()
     with ExitStack() as stack:
         stack.enter_context(activated(Broadcast("submitted", pickled_code)))
-        stack.enter_context(carrying(modules=code.modules, files=code.files))
+        stack.enter_context(current_session().carrying(modules=code.modules, files=code.files))
         if code.files:
             stack.enter_context(no_output_in(code.files.folder, "It is among the files of a bundle."))
         astray = ""
@@ -87,7 +87,7 @@ def _run(pickled_code: bytes, work: bytes, cluster: dict[str, Any]) -> None:
             )
             stack.enter_context(no_output_in(own_folder, astray))
         flags, run = pickling.load_code(work)
-        set_flags(flags | cluster)
+        current_session().set_flags(flags | cluster)
         try:
             run()
         except InputError as error:

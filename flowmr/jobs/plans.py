@@ -5,7 +5,7 @@ from functools import partial
 
 from flowmr.core.errors import PlanError
 from flowmr.driver.commit import write_all
-from flowmr.driver.session import intercepted
+from flowmr.driver.session import current_session
 from flowmr.jobs.handle import JobHandle
 from flowmr.jobs.submission import submit
 from flowmr.plan import nodes
@@ -17,7 +17,7 @@ Step = tuple[nodes.Logical, list[int]]
 
 def submit_plan(roots: Sequence[Plan]) -> JobHandle:
     """`roots` are `Write` plans. Caches that are filled here are computed again there."""
-    stand_in: JobHandle | None = intercepted(roots)
+    stand_in: JobHandle | None = current_session().intercepted(roots)
     if stand_in is not None:
         return stand_in
     positions = {plan: at for at, plan in enumerate(inputs_first(roots, lambda plan: plan.inputs))}

@@ -14,7 +14,7 @@ from flowmr.core.settings.values import SECRET_SETTINGS, SETTING_NAMES, Settings
 from flowmr.core.shipping.function import Function, snapshot
 from flowmr.core.shipping.function_pickler import ModuleNotingPickler
 from flowmr.core.shipping.importing import Module
-from flowmr.driver.session import carrying, current_session, current_settings
+from flowmr.driver.session import current_session, current_settings
 from flowmr.io.commit.file_sink import FileSink
 from flowmr.io.items import Items
 from flowmr.io.sink import Sink
@@ -60,7 +60,7 @@ def submit(
     except Exception:
         snapshot((flags["params"], work), "The job")  # for its message
         raise
-    with carrying(modules=modules) if modules else nullcontext():
+    with current_session().carrying(modules=modules) if modules else nullcontext():
         code = current_session().pack_code(current_session().own_modules(pickler.modules)).data
     status = JobStatus(
         new_id(), redact(name), settings.backend, settings.address and redact(settings.address)

@@ -7,7 +7,7 @@ from flowmr.core.errors import FlowError, InputError, OutputError, PlanError, Se
 from flowmr.core.secrets import redact
 from flowmr.core.settings.values import SECRET_SETTINGS, SETTING_NAMES
 from flowmr.driver.actions import list_sources
-from flowmr.driver.session import current_settings, set_flags
+from flowmr.driver.session import current_session, current_settings
 from flowmr.dsl.job import Job
 from flowmr.dsl.side_files import MissingFile
 from flowmr.io.storage.addresses import pin, shown
@@ -55,7 +55,7 @@ def main(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return _failed(6, "Interrupted")
     finally:
-        set_flags({})
+        current_session().set_flags({})
 
 
 def _launch(given: Arguments) -> int:
@@ -65,7 +65,9 @@ def _launch(given: Arguments) -> int:
     defined = {
         name: value for name, value in defined.items() if name not in {*SECRET_SETTINGS, "address", "params"}
     }
-    set_flags(flags | {name: value for name in ("backend", "address", "workers") for value in given[name]})
+    current_session().set_flags(
+        flags | {name: value for name in ("backend", "address", "workers") for value in given[name]}
+    )
     job, output = _job(given, defined), pin(plain(given["output"][0]))
     if given["background"] and cluster_of(current_settings()):
         print(job.submit().id)  # the cluster checks the paths: this machine may have no way to reach them

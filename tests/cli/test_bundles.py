@@ -10,11 +10,12 @@ import pytest
 
 import flowmr
 from command_line import flowmr_command, flowmr_json, python, write_files
-from flowmr.cli.bundle import Bundle, Contents
-from flowmr.cli.loading import load
-from flowmr.cli.packing import pack
+from flowmr.cli.options import load
 from flowmr.core.shipping.side_files import File
+from flowmr.dsl.classic import job_from
+from flowmr.jobs.bundle import Bundle, Contents
 from flowmr.jobs.errors import UsageError
+from flowmr.jobs.packing import pack
 
 # Every later release must run it: never make it anew.
 FORMAT_1 = zlib.decompress(
@@ -108,13 +109,13 @@ def test_a_damaged_bundle_says_so():
 
 
 def test_no_flipped_bit_changes_the_job_unnoticed():
-    whole = Bundle("job.pyz", FORMAT_1).contents
+    whole = Bundle("job.pyz", FORMAT_1, job_from).contents
     refused = 0
     for position in range(len(FORMAT_1)):
         damaged = bytearray(FORMAT_1)
         damaged[position] ^= 4
         try:
-            assert Bundle("job.pyz", bytes(damaged)).contents == whole
+            assert Bundle("job.pyz", bytes(damaged), job_from).contents == whole
         except UsageError:
             refused += 1
     assert refused > sum(len(file.data) for file in whole.files.values())
@@ -122,8 +123,8 @@ def test_no_flipped_bit_changes_the_job_unnoticed():
 
 def test_a_later_format_and_a_path_that_leads_out_are_refused(monkeypatch):
     with pytest.raises(UsageError, match="leads out"):
-        Bundle("job.pyz", Contents("../job.py", {}, {"../job.py": File(b"")}).archive()).run([])
-    monkeypatch.setattr("flowmr.cli.bundle.FORMAT", 2)
+        Bundle("job.pyz", Contents("../job.py", {}, {"../job.py": File(b"")}).archive(), job_from).run([])
+    monkeypatch.setattr("flowmr.jobs.bundle.FORMAT", 2)
     Path("later.pyz").write_bytes(pack(load("job/count.py")).content)
     assert "format 2, of a later flowmr" in python("later.pyz", code=2).stderr
 
@@ -131,7 +132,9 @@ def test_a_later_format_and_a_path_that_leads_out_are_refused(monkeypatch):
 def test_output_is_not_left_among_its_own_files():
     script = "import flowmr\nflowmr.Pipeline.from_items('a').write(__file__ + '.txt')"
     with pytest.raises(flowmr.OutputError, match="would be lost"):
-        Bundle("job.pyz", Contents("job.py", {}, {"job.py": File(script.encode())}).archive()).run([])
+        Bundle("job.pyz", Contents("job.py", {}, {"job.py": File(script.encode())}).archive(), job_from).run(
+            []
+        )
 
 
 def test_only_a_bundle_is_replaced():

@@ -157,6 +157,22 @@ def test_explain_stops_a_script_that_goes_on_as_if_it_had_written(next_step):
     assert Path("in.txt").read_text() == "b a\nb\n"
 
 
+def test_explain_writes_nothing_when_threads_write_at_once():
+    script = """
+        import flowmr, sys, threading
+        sys.setswitchinterval(1e-5)
+        lines, together = flowmr.Pipeline.read("in.txt"), threading.Barrier(4)
+        def write(name):
+            together.wait()
+            lines.write(name)
+        threads = [threading.Thread(target=write, args=[f"out{n}"]) for n in range(4)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """
+    write_files(".", {"threads.py": script})
+    assert len(flowmr_json("explain", "threads.py")["plans"]) == 4
+    assert not list(Path().glob("out*"))
+
+
 def test_cat_prints_every_format():
     rows = [{"n": n, "day": datetime.date(2020, 1, n)} for n in (1, 2)]
     with configure(backend="inline", partitions=2):

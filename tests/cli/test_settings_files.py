@@ -7,7 +7,7 @@ import pytest
 
 from command_line import EXAMPLES, flowmr_command, python, write_files
 from flowmr import SettingsError
-from flowmr.cli.loading import load
+from flowmr.cli.options import load
 from flowmr.jobs.errors import UsageError
 
 

@@ -16,7 +16,7 @@ from jupyter_client.manager import start_new_kernel
 
 import flowmr
 from flowmr import Pipeline
-from flowmr.driver.session import listening
+from flowmr.driver.session import current_session
 from flowmr.report.events import ActionEnded, JobFinished, ResultReady, StageFinished, TaskRetried
 
 HEADER = """
@@ -106,8 +106,8 @@ def test_listeners_and_the_log_hear_of_a_retry_and_count_each_task_once(tmp_path
     caplog.set_level(logging.INFO, "flowmr")
     with (
         flowmr.configure(backend="local", workers=2),
-        listening(events.append),
-        listening(lambda event: 1 / 0),
+        current_session().listening(events.append),
+        current_session().listening(lambda event: 1 / 0),
     ):
         result = Pipeline.from_items(range(4)).map(fragile).write(tmp_path / "out")
     assert [event.task for event in events if isinstance(event, TaskRetried)] == [

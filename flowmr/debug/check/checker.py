@@ -15,7 +15,7 @@ from flowmr.debug.check.trials import Bench
 from flowmr.debug.check.verdicts import Trial, located
 from flowmr.driver.actions import fill
 from flowmr.driver.iteration import unroll
-from flowmr.driver.session import current_settings, intercepting, pinned
+from flowmr.driver.session import current_session, current_settings, pinned
 from flowmr.io.items import Items
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan, inputs_first, rewrite, walk
@@ -174,7 +174,10 @@ class Checker:
 
     def _unroll(self, node: nodes.Iterate, start: Plan) -> Plan:
         try:
-            with pinned(self._bench.settings(current_settings())), intercepting(self._stand_in):
+            with (
+                pinned(self._bench.settings(current_settings())),
+                current_session().intercepting(self._stand_in),
+            ):
                 return unroll(node, start, fill, _MOST_ROUNDS)
         except Exception as error:
             if not (isinstance(error, _NoResult) or self.excuses(error)):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from flowmr.debug.replay.outline import Definition, checksum
-from flowmr.driver.session import intercepting
+from flowmr.driver.session import current_session
 from flowmr.io.storage.addresses import shown
 from flowmr.runtime.failures import describe_error
 
@@ -85,7 +85,7 @@ class Variables:
                 self.provide(name, namespace, user)
             code = compile(ast.Module([statement], []), self._path, "exec", dont_inherit=True)
             try:
-                with intercepting(_refuse_to_run):
+                with current_session().intercepting(_refuse_to_run):
                     exec(code, namespace, into)
             except (Exception, SystemExit) as error:
                 where = f"{shown(self._path)}:{statement.lineno}"

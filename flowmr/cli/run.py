@@ -1,20 +1,31 @@
 """The commands that run a job here, or show what it would do."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from flowmr.cli import options
 from flowmr.cli.app import app, command, print_json, say
-from flowmr.cli.debugging import ReportPath, reporting_to
-from flowmr.cli.dry_run import dry_run
-from flowmr.cli.loading import load
-from flowmr.cli.packing import with_data
-from flowmr.driver.session import current_session, current_settings, listening
+from flowmr.cli.options import load
+from flowmr.debug.dry_run import dry_run
+from flowmr.driver.session import current_session, current_settings
+from flowmr.jobs.packing import with_data
 from flowmr.jobs.progress import Progress
 from flowmr.jobs.status import JobStatus
 from flowmr.plan.graph import Plan
 from flowmr.planner.explain import explain as explain_plan
+from flowmr.planner.layouts import lineage
+from flowmr.report.events import Event, JobFinished, ResultReady
+from flowmr.report.result import Rejected, Result
+from flowmr.report.statistics import counters_of, stats_of
+
+ReportPath = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML page that shows how it ran.")
+]
 
 
 @command(takes_job=True)
@@ -31,7 +42,11 @@ def run(
         on_cluster = current_settings().address
     program = with_data(program) if on_cluster else program
     status, progress = JobStatus("", job.name, ""), Progress()
-    with reporting_to(report), listening(progress), redirect_stdout(sys.stderr) if as_json else nullcontext():
+    with (
+        reporting_to(report),
+        current_session().listening(progress),
+        redirect_stdout(sys.stderr) if as_json else nullcontext(),
+    ):
         program.run(arguments or [])
     if as_json:
         done = progress.added_to(status).ending("completed").as_dict()
@@ -52,7 +67,8 @@ def explain(
     def see(roots: Sequence[Plan]) -> None:
         plans.append(explain_plan(current_session().needed(roots)))
 
-    whole = dry_run(load(job), arguments or [], see)
+    with load(job).opened() as program:
+        whole = dry_run(lambda: program.run(arguments or []), see)
     if as_json:
         print_json({"plans": plans, "whole": whole})
     elif plans:
@@ -67,3 +83,32 @@ def explain(
 def streaming() -> None:
     """Run a Hadoop Streaming job. For its options: flowmr streaming -help"""
     # `main` hands the call over before it gets here. This entry is for the help and for completion.
+
+
+@contextmanager
+def reporting_to(path: Path | None) -> Iterator[None]:
+    """Write one report of all the actions that the block runs."""
+    if path is None:
+        yield
+        return
+    from flowmr.report.page import check_target
+
+    target = check_target(path).absolute()
+    jobs: list[JobFinished] = []
+    rejected: list[Rejected] = []
+
+    def hear(event: Event) -> None:
+        if isinstance(event, JobFinished):
+            jobs.append(event)
+        elif isinstance(event, ResultReady):
+            rejected.extend(event.result.rejected)
+
+    with current_session().listening(hear):
+        yield
+    if not jobs:
+        say("The job ran no action, such as write or collect, so there is no report.")
+        return
+    last = [run for job in jobs for run in job.last]
+    stages = stats_of([run for job in jobs for run in job.stages], last)
+    Result([], counters_of(lineage(last)), rejected, stages).report(target)
+    say(f"The report is in {path}")

@@ -1,18 +1,18 @@
-"""Turns the JOB of a command line into a program."""
+"""Reads a script, a settings file or a bundle, whichever a path names."""
 
 import os
 from pathlib import Path
 
-from flowmr.cli.bundle import HEADER, MOST_BYTES, Bundle
-from flowmr.cli.program import Program, Script
-from flowmr.cli.settings_file import SettingsFile
+from flowmr.jobs.bundle import HEADER, MOST_BYTES, Bundle
 from flowmr.jobs.errors import UsageError
+from flowmr.jobs.program import Builder, Program, Script
+from flowmr.jobs.settings_file import SettingsFile
 
 _KINDS = "A job is a Python script (.py), a settings file (.toml) or a bundle (.pyz)."
 _LARGEST = 2 * MOST_BYTES
 
 
-def load(job: str | os.PathLike[str]) -> Program:
+def load_program(job: str | os.PathLike[str], build: Builder) -> Program:
     path = Path(os.path.abspath(job))
     try:
         with path.open("rb") as file:
@@ -23,9 +23,9 @@ def load(job: str | os.PathLike[str]) -> Program:
     if len(content) > _LARGEST:
         raise UsageError(f"{job} is over {_LARGEST >> 20} MB, which is too large for a job. {_KINDS}")
     if suffix == ".pyz" or content.startswith(HEADER):
-        return Bundle(str(path), content)
+        return Bundle(str(path), content, build)
     if suffix == ".toml":
-        return SettingsFile(str(path), content)
+        return SettingsFile(str(path), content, build)
     if suffix in (".py", "") or content.startswith(b"#!"):
-        return Script(str(path), content)
+        return Script(str(path), content, build)
     raise UsageError(f"{job} is not a job. {_KINDS} It comes before its arguments.")

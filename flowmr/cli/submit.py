@@ -8,15 +8,15 @@ import typer
 
 from flowmr.cli import options
 from flowmr.cli.app import command, print_json, say
-from flowmr.cli.bundle import Bundle
-from flowmr.cli.loading import load
-from flowmr.cli.packing import with_data
-from flowmr.cli.tables import describe, table_of
+from flowmr.cli.options import load
+from flowmr.cli.status_tables import describe, table_of
 from flowmr.driver.session import current_settings
 from flowmr.jobs import credentials, submission
+from flowmr.jobs.bundle import Bundle
 from flowmr.jobs.handle import get_job, list_jobs
 from flowmr.jobs.host import cluster_of
 from flowmr.jobs.local import LocalJobs
+from flowmr.jobs.packing import with_data
 from flowmr.jobs.status import JobStatus
 
 JobId = Annotated[str, typer.Argument(metavar="ID", help="What submit printed.")]

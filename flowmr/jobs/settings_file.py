@@ -1,4 +1,4 @@
-"""A job in the classic form, described in TOML."""
+"""Parses and checks a settings file: a job in the classic form, described in TOML."""
 
 import builtins
 import re
@@ -10,17 +10,13 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from flowmr import agg
-from flowmr.cli.program import Program
 from flowmr.core.errors import OutputError, PlanError
 from flowmr.core.hints import suggest
 from flowmr.core.settings.values import parse_setting
-from flowmr.driver.session import job_defaults
-from flowmr.dsl.base import at_least
-from flowmr.dsl.classic import as_pair, each_pair
-from flowmr.dsl.job import Job
-from flowmr.dsl.pipeline import Pipeline
+from flowmr.driver.session import current_session
 from flowmr.io.storage.addresses import shown
 from flowmr.jobs.errors import UsageError
+from flowmr.jobs.program import Program
 
 T = TypeVar("T")
 
@@ -42,13 +38,13 @@ _REFERENCE = re.compile(r"(\w+(?:[./]\w+)*?)(?:\.py)?\s*:\s*(\w+(?:\.\w+)*)|(\w+
 class SettingsFile(Program):
     @contextmanager
     def opened(self) -> Iterator[Program]:
-        with job_defaults(self.settings(), shown(self.path)):
+        with current_session().job_defaults(self.settings(), shown(self.path)):
             yield self
 
     def run(self, arguments: Sequence[str]) -> None:
         with self.opened(), self.importing():
             try:
-                self._job(arguments).run()
+                self.build(self, arguments).run()
             except OutputError as error:
                 advice = f"set overwrite = true under [output] in {shown(self.path)}"
                 error.args = (str(error).replace("pass overwrite=True", advice),)
@@ -56,7 +52,7 @@ class SettingsFile(Program):
 
     def check(self, arguments: Sequence[str] | None = None) -> None:
         with self.opened(), self.importing():
-            self._job(["INPUT", "OUTPUT"] if arguments is None else arguments)
+            self.build(self, ["INPUT", "OUTPUT"] if arguments is None else arguments)
 
     def imports(self) -> set[str]:
         references = [self.table.get(role) for role in _ROLES] + list(self._own_types().values())
@@ -92,28 +88,22 @@ class SettingsFile(Program):
                 )
         return table
 
-    def _job(self, arguments: Sequence[str]) -> Job:
-        mapper, combiner, reducer = (self._function(role, self.table.get(role)) for role in _ROLES)
-        *inputs, output = self._paths(arguments)
-        reading = dict(self.table.get("input", {}))
-        size, on_error = reading.pop("batch_size", None), reading.get("on_error", "fail")
+    def read_options(self) -> dict[str, Any]:
+        """What stands under [input], with the functions that its `types` name."""
+        options = dict(self.table.get("input", {}))
         if own := self._own_types():
-            reading["types"] = reading["types"] | {name: self._function("type", own[name]) for name in own}
-        if "source" in reading or "target" in self.table.get("output", {}):
+            options["types"] = options["types"] | {name: self._function("type", own[name]) for name in own}
+        if "source" in options or "target" in self.table.get("output", {}):
             raise self._error("paths do not go in it. Give them as arguments: INPUT... OUTPUT")
-        records: Pipeline[Any] = self._step("input", lambda: Pipeline.read(inputs, **reading))
-        if size is None:
-            pairs = self._step("mapper", lambda: records.map(mapper or as_pair, on_error))
-        elif mapper is None:
+        if "batch_size" in options and "mapper" not in self.table:
             raise self._error("batch_size needs a mapper to hand the batches to.")
-        else:
-            self._step("input", lambda: at_least(1, "batch_size", size))
-            pairs = self._step("mapper", lambda: records.map_batches(mapper, size))
-        combined = pairs if combiner is None else self._step("combiner", lambda: pairs.combine(combiner))
-        reduced = self._step("reducer", lambda: combined.group_by_key().reduce(reducer or each_pair))
-        return self._step("output", lambda: reduced.sink(output, **self.table.get("output", {})))
+        return options
 
-    def _paths(self, arguments: Sequence[str]) -> Sequence[str]:
+    def functions(self) -> list[Any]:
+        """The mapper, combiner and reducer, with `None` for one that it lacks."""
+        return [self._function(role, self.table.get(role)) for role in _ROLES]
+
+    def paths(self, arguments: Sequence[str]) -> Sequence[str]:
         for argument in arguments:
             if argument.startswith("-") and argument != "-":
                 raise UsageError(f"There is no option {argument.partition('=')[0]}. See --help.")
@@ -121,7 +111,7 @@ class SettingsFile(Program):
             raise UsageError(f"This job takes INPUT... OUTPUT: at least two paths, not {len(arguments)}.")
         return arguments
 
-    def _step(self, key: str, add: Callable[[], T]) -> T:
+    def step(self, key: str, add: Callable[[], T]) -> T:
         """Add a step as if from the line of `key`, since steps are named by the line that added them."""
         lines = enumerate(self.content.decode("utf-8-sig").split("\n"))
         above = next((at for at, line in lines if re.match(rf"\s*\[?\s*{key}\b", line, re.IGNORECASE)), 0)

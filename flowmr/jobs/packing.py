@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from flowmr.cli.bundle import MOST_BYTES, Bundle, Contents
-from flowmr.cli.program import Program
 from flowmr.core.settings.values import SECRET_SETTINGS, parse_setting
 from flowmr.core.shipping.side_files import File
 from flowmr.driver.session import current_settings
 from flowmr.io.storage.addresses import shown
 from flowmr.jobs import credentials
+from flowmr.jobs.bundle import MOST_BYTES, Bundle, Contents
 from flowmr.jobs.errors import UsageError
+from flowmr.jobs.program import Program
 
 
 def pack(program: Program, data: Sequence[Path] = (), settings: Mapping[str, Any] | None = None) -> Bundle:
@@ -34,7 +34,7 @@ def pack(program: Program, data: Sequence[Path] = (), settings: Mapping[str, Any
     for name, file in files.items():
         credentials.refuse_in_file(name, file.data, secrets)
     credentials.refuse_values("A value of -D", repr(settings).encode(), secrets)
-    return Bundle(program.path, Contents(job, settings or {}, files).archive())
+    return Bundle(program.path, Contents(job, settings or {}, files).archive(), program.build)
 
 
 def with_data(program: Program, data: Sequence[Path] = ()) -> Program:

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
-from flowmr.cli.program import Program
-from flowmr.driver.session import intercepting
+from flowmr.driver.session import current_session, derived
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan
 from flowmr.runtime.process.worker_host import inside_task
@@ -36,7 +35,7 @@ class _UnknownResult:
         raise _Stop
 
 
-def dry_run(program: Program, arguments: Sequence[str], see: Callable[[Sequence[Plan]], object]) -> bool:
+def dry_run(program: Callable[[], object], see: Callable[[Sequence[Plan]], object]) -> bool:
     """Call `see` with the last plans of each action, and say whether the program got to its end.
 
     `see` is called with the program's settings and modules in force, and may run actions of its own.
@@ -45,46 +44,47 @@ def dry_run(program: Program, arguments: Sequence[str], see: Callable[[Sequence[
     had been written. What it prints goes to stderr. For an action that is no write, `see` may give a plan to
     run in its place, and then the program goes on.
     """
-    stdout, thread, cleanly = sys.stdout, threading.current_thread(), sys.dont_write_bytecode
-    seeing = misled = False
+    stdout, thread, wrote_no_bytecode = sys.stdout, threading.current_thread(), sys.dont_write_bytecode
+    others = list(current_session().interceptors)
+    seeing, guarded = threading.Lock(), False
 
     def intercept(roots: Sequence[Plan]) -> _UnknownResult | Plan | None:
-        nonlocal seeing, misled
-        if seeing or inside_task():
+        nonlocal guarded
+        is_write = isinstance(roots[0].node, nodes.Write)
+        # Another thread's write waits its turn. Any other action runs, since `see` may be waiting for it.
+        if inside_task() or (seeing.locked() and not is_write):
             return None
-        seeing = True
-        try:
-            with redirect_stdout(stdout):
+        with seeing, derived(interceptors=list(others)), redirect_stdout(stdout):
+            guarded = False
+            try:
                 stand_in = see(roots)
-        finally:
-            seeing, misled = False, True
-        if isinstance(roots[0].node, nodes.Write):
+            finally:
+                guarded = True
+        if is_write:
             return _UnknownResult()
         if not isinstance(stand_in, Plan):
             raise _Stop
         return stand_in
 
     def guard(event: str, details: tuple[Any, ...]) -> None:
-        watched = misled and not seeing and threading.current_thread() is thread
-        if watched and _has_effect(event, details) and not _in_engine():
+        if (
+            guarded
+            and threading.current_thread() is thread
+            and _has_effect(event, details)
+            and not _in_engine()
+        ):
             raise _Stop
-
-    def run() -> None:
-        nonlocal misled
-        try:
-            program.run(arguments)
-        finally:
-            misled = False
 
     sys.addaudithook(guard)
     sys.dont_write_bytecode = True
     try:
-        with program.opened() as program, intercepting(intercept), redirect_stdout(sys.stderr):
-            run()
+        # Not in a derived session, which the program's own threads would escape.
+        with current_session().intercepting(intercept), redirect_stdout(sys.stderr):
+            program()
     except _Stop:
         return False
     finally:
-        sys.dont_write_bytecode = cleanly
+        guarded, sys.dont_write_bytecode = False, wrote_no_bytecode
     return True
 
 

@@ -1,17 +1,21 @@
-"""What a JOB on the command line stands for, and its simplest kind: a script."""
+"""A job as a file, and its simplest kind: a script."""
 
 import linecache
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from types import ModuleType
+from typing import Any
 
 from flowmr.core.shipping.importing import Module
 from flowmr.core.shipping.modules import imported_by
 from flowmr.driver.session import current_session
+
+Builder = Callable[[Any, Sequence[str]], Any]
+"""Makes a `Job` of a settings file and its arguments. The DSL has it, and is above this package."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Program:
 
     path: str
     content: bytes = field(repr=False)
+    build: Builder
 
     def run(self, arguments: Sequence[str]) -> None:
         raise NotImplementedError

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from flowmr.core.errors import OutputError
-from flowmr.driver.session import intercepting
+from flowmr.driver.session import current_session
 from flowmr.io.commit.file_sink import FileSink
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan
@@ -20,4 +20,4 @@ def no_output_in(folder: str, why: str) -> AbstractContextManager[None]:
             if os.path.isabs(target) and (real := os.path.realpath(target) + os.sep).startswith(inside):
                 raise OutputError(f"{os.path.relpath(real, inside)} would be lost when the job ends. {why}")
 
-    return intercepting(refuse)
+    return current_session().intercepting(refuse)
