@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Broadcast:
-    """Sent to each worker once, not with each task. Parcels with equal keys have equal data."""
+    """Sent to each worker once, not with each task. Broadcasts with equal keys have equal data."""
 
     key: str
     data: bytes = field(repr=False, compare=False)

@@ -9,6 +9,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from flowmr.core.data import pickling
+from flowmr.core.own_code import is_library
 from flowmr.core.shipping.bytecode import LOOKUPS, READS, names_in, operands
 from flowmr.core.shipping.captured_tables import CONTAINERS, FEWEST_ITEMS, Sharing, Table, mutable_parts
 from flowmr.core.shipping.random_generators import generator_kinds, is_generator
@@ -109,10 +110,10 @@ class SplittingPickler(ModuleNotingPickler):
 
     def _is_large_model(self, value: Any) -> bool:
         """An installed library's own object may take any time to load."""
-        module = str(type(value).__module__)
-        if self._models_tried == _MOST_MODELS_TRIED or module.partition(".")[0] in _DATA_LIBRARIES:
+        package = str(type(value).__module__).partition(".")[0]
+        if package in sys.stdlib_module_names or package in _DATA_LIBRARIES:
             return False
-        if "-packages" not in str(getattr(sys.modules.get(module), "__file__", "")):
+        if self._models_tried == _MOST_MODELS_TRIED or not is_library(type(value)):
             return False
         self._models_tried += 1
         pickler = ModuleNotingPickler(data := io.BytesIO())

@@ -28,7 +28,7 @@ class Module(NamedTuple):
 
 
 class Code(NamedTuple):
-    """What a code parcel holds."""
+    """What the broadcast of a job's code holds."""
 
     folder: str | None
     modules: dict[str, Module]
@@ -57,9 +57,9 @@ class _Loader(SourceFileLoader):
 class _Version:
     """One version of the user's code: a finder for its modules, and those that it has imported so far."""
 
-    def __init__(self, parcel: Broadcast) -> None:
-        self.key = parcel.key
-        self._code: Code = pickle.loads(parcel.data)
+    def __init__(self, broadcast: Broadcast) -> None:
+        self.key = broadcast.key
+        self._code: Code = pickle.loads(broadcast.data)
         self._imported: dict[str, ModuleType] = {}
         self._displaced: dict[str, ModuleType] = {}
 
@@ -120,17 +120,17 @@ class _Gate:
         self._idle: list[str] = []
         self._home = ""
 
-    def enter(self, turn: object, parcel: Broadcast) -> None:
+    def enter(self, turn: object, broadcast: Broadcast) -> None:
         with self._changed:
             # In order of arrival, so that a busy job cannot keep another out for ever.
             self._queue.append(turn)
             try:
-                self._changed.wait_for(lambda: self._queue[0] is turn and self._admits(parcel.key))
+                self._changed.wait_for(lambda: self._queue[0] is turn and self._admits(broadcast.key))
             finally:
                 self._queue.remove(turn)
                 self._changed.notify_all()
             self._home = self._home or current_folder() or os.sep
-            self._switch_to(parcel).enter(self._home)
+            self._switch_to(broadcast).enter(self._home)
             self._running.add(turn)
 
     def leave(self, turn: object) -> None:
@@ -147,16 +147,16 @@ class _Gate:
     def _admits(self, key: str) -> bool:
         return not self._running or (self._current is not None and self._current.key == key)
 
-    def _switch_to(self, parcel: Broadcast) -> _Version:
-        if parcel.key in self._idle:
-            self._idle.remove(parcel.key)
-        if self._current is None or self._current.key != parcel.key:
-            version = self._versions.get(parcel.key) or _Version(parcel)
+    def _switch_to(self, broadcast: Broadcast) -> _Version:
+        if broadcast.key in self._idle:
+            self._idle.remove(broadcast.key)
+        if self._current is None or self._current.key != broadcast.key:
+            version = self._versions.get(broadcast.key) or _Version(broadcast)
             if self._current:
                 self._current.uninstall()
             version.install()
             self._current = version
-        self._versions[parcel.key] = self._current
+        self._versions[broadcast.key] = self._current
         return self._current
 
 

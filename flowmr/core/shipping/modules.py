@@ -9,11 +9,12 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from zipimport import zipimporter
 
 from flowmr.core.errors import PlanError
+from flowmr.core.own_code import is_installed
 from flowmr.core.shipping.broadcast import Broadcast
 from flowmr.core.shipping.importing import Code, Module, current_folder
 from flowmr.core.shipping.side_files import SideFiles
@@ -25,7 +26,6 @@ MOST_UNNAMED_MODULES = 2000
 LIBRARY_PACKAGES = ("flowmr", "flowmr_local", "flowmr_dask", "flowmr_ray")
 
 _NEVER_SHIPPED = {"__main__", *LIBRARY_PACKAGES}
-_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 _CLOCK_SLACK_NS = 2_000_000_000
 
 _sources: dict[str, tuple[tuple[int, ...], bytes]] = {}
@@ -118,46 +118,13 @@ def _load(spec: ModuleSpec) -> Module | None:
     if spec.origin is None:
         return Module(None, b"", folders or ())
     path = os.path.abspath(spec.origin)
-    if not path.endswith(".py") or _is_installed(path, folders):
+    if not path.endswith(".py") or is_installed(path, folders):
         return None
     try:
         source = spec.loader.get_data(spec.origin) if isinstance(spec.loader, zipimporter) else _read(path)
     except OSError:
         return None
     return Module(path, source, folders)
-
-
-@lru_cache(maxsize=4096)
-def _is_installed(path: str, folders: tuple[str, ...] | None) -> bool:
-    """Whether it is part of Python, was put there by an installer, or has compiled parts."""
-    if _INSTALL_FOLDERS & set(path.split(os.sep)) or path.startswith(os.path.dirname(os.__file__) + os.sep):
-        return True
-    place = folders[0] if folders else path
-    if os.path.basename(place) in _installed_names(os.path.dirname(place)):
-        return True
-    return any(map(_has_extension_module, folders or ()))
-
-
-def _has_extension_module(folder: str) -> bool:
-    # A bare `.so` is more likely a library for ctypes.
-    suffixes = tuple(suffix for suffix in EXTENSION_SUFFIXES if suffix != ".so")
-    for _, subfolders, files in os.walk(folder):
-        if any(file.endswith(suffixes) for file in files):
-            return True
-        subfolders[:] = filter(str.isidentifier, subfolders)
-    return False
-
-
-@lru_cache(maxsize=1024)
-def _installed_names(folder: str) -> set[str]:
-    """What `pip install --target` has put in a folder."""
-    names: set[str] = set()
-    with suppress(OSError):
-        for entry in os.listdir(folder):
-            if entry.endswith(".dist-info"):
-                with open(os.path.join(folder, entry, "RECORD"), encoding="utf-8") as record:
-                    names |= {line.partition(",")[0].partition("/")[0] for line in record}
-    return names
 
 
 def _read(path: str) -> bytes:

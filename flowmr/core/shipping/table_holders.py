@@ -1,7 +1,5 @@
 """Finds the variables and attributes that hold a captured table, and how it is used through each."""
 
-import os
-import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -9,11 +7,10 @@ from functools import partial
 from types import BuiltinMethodType, FunctionType, ModuleType
 from typing import Any
 
-from flowmr.core.own_code import PACKAGE_FOLDER
+from flowmr.core.own_code import is_library
 from flowmr.core.shipping.bytecode import globals_of, uses_of
 
 _METHODS = {"get": "get", "__getitem__": "[]", "__contains__": "in"}
-_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, PACKAGE_FOLDER)
 
 
 def uses_by_holder(
@@ -56,10 +53,5 @@ def _in_variables(table: Any, functions: Collection[FunctionType]) -> Iterator[s
 
 def _has_unseen_code(objects: Sequence[Any], seen: set[int]) -> bool:
     """Whether it refers to one of the user's modules, whose code could reach an attribute too."""
-    for each in objects:
-        if isinstance(each, ModuleType | FunctionType | type) and id(each) not in seen:
-            module = each if isinstance(each, ModuleType) else sys.modules.get(each.__module__)
-            path = getattr(module, "__file__", None)
-            if path and not path.startswith(_LIBRARIES) and "-packages" + os.sep not in path:
-                return True
-    return False
+    code = (each for each in objects if isinstance(each, ModuleType | FunctionType | type))
+    return not all(id(each) in seen or is_library(each) for each in code)

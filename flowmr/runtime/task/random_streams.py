@@ -20,7 +20,7 @@ from flowmr.core.shipping.random_generators import (
     state_holder,
 )
 from flowmr.runtime.task.process_state import change_once, is_shared
-from flowmr.runtime.task.specs import Seeds
+from flowmr.runtime.task.specs import StageSpec, TaskSpec
 
 _current: ContextVar["Streams | None"] = ContextVar("streams", default=None)
 
@@ -37,9 +37,9 @@ class _Saved:
 
 
 class Streams:
-    def __init__(self, seeds: Seeds, partition: int) -> None:
-        self.seeds = seeds
-        self._partition = partition
+    def __init__(self, stage: StageSpec, spec: TaskSpec) -> None:
+        self.seeds = stage.seeds
+        self._partition = spec.partition
         self._seeded: dict[int, _Saved] = {}
         self._at_start: dict[str, bytes] = {}
 

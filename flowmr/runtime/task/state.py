@@ -75,7 +75,7 @@ class TaskState:
         self.spill = self.cleanup.enter_context(SpillFile(stage.temp_dir, self.room, self.remember))
         self.rejections = SpillRun(self.spill)
         self.snapshots = Snapshotter()
-        self.streams = Streams(stage.seeds, spec.partition)
+        self.streams = Streams(stage, spec)
         self._fetch = fetch
         self._kept = kept
         self._made: dict[Any, Any] = {}
