@@ -15,6 +15,7 @@ import pytest
 
 import flowmr
 from flowmr import JobError, Pipeline
+from flowmr.core.data import pickling
 from flowmr.debug.replay import failure_records, migration
 from flowmr.debug.replay.failure_records import ReplayError, load
 
