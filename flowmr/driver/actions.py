@@ -46,7 +46,9 @@ def fill(cache: Plan) -> None:
 
 def list_sources(roots: Sequence[Plan], settings: Settings) -> dict[Label, Listing]:
     return {
-        plan.node.label: Listing(plan.node, settings) for plan in walk(roots) if isinstance(plan.node, Read)
+        plan.node.label: Listing(plan.node, settings, current_session().seeds)
+        for plan in walk(roots)
+        if isinstance(plan.node, Read)
     }
 
 

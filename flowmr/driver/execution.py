@@ -1,16 +1,21 @@
 """Runs a plan's stages in order. The planner lays each out once those before it have finished."""
 
+import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from flowmr.core.settings.values import Settings
-from flowmr.core.shipping.function import Snapshot, snapshot
+from flowmr.core.shipping.function import Snapshot
 from flowmr.driver.audits import audit
 from flowmr.driver.runs import StageRun
 from flowmr.driver.scheduler import Scheduler
-from flowmr.driver.seeding import Seeding, stage_seeder
+from flowmr.driver.seeding import Seeding
 from flowmr.driver.session import current_session
+from flowmr.io.sink import Sink
+from flowmr.io.source import Source
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan, inputs_first, walk
 from flowmr.planner.layouts import Layout
@@ -19,7 +24,8 @@ from flowmr.planner.splits import Listing
 from flowmr.planner.stages import Stage, all_stages
 from flowmr.runtime.task.logs import LogSettings
 from flowmr.runtime.task.operator import Output
-from flowmr.runtime.task.specs import StageSpec
+from flowmr.runtime.task.sources_and_sinks import capture_method, is_built_in, with_code
+from flowmr.runtime.task.specs import BranchSpec, StageSpec
 
 
 class Execution:
@@ -33,13 +39,14 @@ class Execution:
         self.last_stages = last_stages(roots)
         self.runs: list[StageRun] = []
         self._listings = listings
-        self._modules = snapshot(settings.params, "params")[1].union(
+        self._params = Snapshot(settings.params, "params")
+        self._modules = self._params.modules.union(
             *(plan.node.modules for plan in walk(roots)),
             *(run.modules for run in session.caches.used_by(roots)),
         )
         own = session.own_modules(self._modules)
         self._code = session.pack_code(own, sys.argv)
-        self._seeding = Seeding(own, overlapping_jobs=len(session.running_jobs))
+        self._seeding = Seeding(session.seeds, own, self._params, len(session.running_jobs))
         self._logs = LogSettings.of_this_process()
         self._finished: dict[Stage, StageRun] = {}
         self.scheduler = Scheduler(session.backends.get(settings), settings.retries)
@@ -62,28 +69,36 @@ class Execution:
         return self.add(*stage.lay_out(self))
 
     def add(self, layout: Layout, output: Output[Any]) -> StageRun:
-        settings, seed_of = self.settings, stage_seeder(layout.branches, output)
-
-        def spec_for(id: str) -> StageSpec:
-            params, seeds = (
-                Snapshot(settings.params, "params", seed_of),
-                self._seeding.for_stage(len(self.runs), seed_of),
-            )
-            has_bars = self._session.progress.has_bars
-            return StageSpec(
-                id,
-                layout.branches,
-                output,
-                settings.memory,
-                settings.temp_dir,
-                params,
-                has_bars,
-                seeds,
-                self._logs,
-            )
-
-        self.runs.append(StageRun(layout, output, spec_for, self._code, self._modules, settings))
+        branches, shipped = list(map(self._with_reader, layout.branches)), self._with_writer(output)
+        counts = Counter(task.branch for task in layout.tasks)
+        spec = StageSpec(
+            os.urandom(8).hex(),
+            branches,
+            shipped,
+            self.settings.memory,
+            self.settings.temp_dir,
+            self._params,
+            self._session.progress.has_bars,
+            [self._seeding.for_branch(len(self.runs), branch, shipped) for branch in branches],
+            [counts[number] for number in range(len(branches))],
+            self._logs,
+        )
+        self.runs.append(StageRun(layout, output, spec, self._code, self._modules, self.settings))
         return self.runs[-1]
+
+    def _with_reader(self, branch: BranchSpec) -> BranchSpec:
+        if not (isinstance(read := branch.input.node, nodes.Read) and read.code):
+            return branch
+        read = replace(read, source=Source(), code=None, reader=self.listing_of(read).reader)
+        return branch._replace(input=replace(branch.input, node=read))
+
+    def _with_writer(self, output: Output[Any]) -> Output[Any]:
+        if not isinstance(write := output.node, nodes.Write) or is_built_in(sink := write.sink):
+            return output
+        # A `begin` may have set the class's attributes or the script's globals for `write` to find.
+        with with_code(sink, write.code if type(sink).begin is Sink.begin else None):
+            writer = capture_method(sink.write_batches, write, self._session.seeds)
+        return replace(output, node=nodes.Write(write.label, Sink(), writer=writer))
 
     def complete(self, run: StageRun) -> StageRun:
         self.scheduler.finish(run)

@@ -3,10 +3,9 @@
 import warnings
 from collections.abc import Callable, Sequence
 
-from flowmr.core.shipping.seeds import numbered_within
+from flowmr.driver.session import current_session
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan, rewrite, shared_plans, walk
-from flowmr.plan.record_classes import pass_classes_on
 
 Fill = Callable[[Plan], None]
 """Computes a plan that ends in a cache."""
@@ -31,12 +30,12 @@ def unroll(node: nodes.Iterate, start: Plan, fill: Fill, most_rounds: int | None
     def computed(plan: Plan, written_as: Plan) -> Plan:
         """Its records, cut off from the steps behind them so that plans stay short."""
         fill(plan.then(cache := nodes.Cache(node.label)))
-        pass_classes_on(written_as, result := Plan(cache))
+        current_session().record_classes.pass_on(written_as, result := Plan(cache))
         return result
 
     current = computed(start, start)
     constants = _Constants(start, current)
-    with numbered_within(node.label):
+    with current_session().seeds.numbered_within(node.label):
         for _ in range(node.max_rounds)[:most_rounds]:
             following = node.step(current)
             previous, current = current, computed(constants.kept_in(following), following)

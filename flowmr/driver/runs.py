@@ -1,7 +1,7 @@
 """The driver's account of stages and tasks. It outlives a job for as long as a cache may need recomputing."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -61,18 +61,19 @@ class TaskRun:
 
 
 class StageRun(StageOutput):
-    """A stage's output, and all that it takes to compute it again. `spec_for` is given its id."""
+    """A stage's output, and all that it takes to compute it again."""
 
     def __init__(
         self,
         layout: Layout,
         output: Output[Any],
-        spec_for: Callable[[str], StageSpec],
+        spec: StageSpec,
         code: Broadcast,
         modules: frozenset[str],
         settings: Settings,
     ) -> None:
-        super().__init__(layout, output)
+        super().__init__(spec.id, layout, output)
+        self.spec = spec
         self.code = code
         self.modules = modules
         self.settings = settings
@@ -82,12 +83,11 @@ class StageRun(StageOutput):
         self.cached = False
         self.generation = 0
         """Goes up whenever output that others may have read is replaced by different output."""
-        self._spec = spec_for(self.id)
         self._based_on = [parent.generation for parent in self.parents]
 
     @cached_property
     def broadcast(self) -> Broadcast:
-        return Broadcast(f"stage-{self.id}", snapshot(self._spec, "The job")[0])
+        return Broadcast(f"stage-{self.id}", snapshot(self.spec, "The job")[0])
 
     def drop_broadcast(self) -> None:
         """It can be made again, should a later job have to recompute a task."""

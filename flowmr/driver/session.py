@@ -10,11 +10,14 @@ from typing import Any, TypeVar
 from flowmr.core.settings.layers import Configuration, Layers, parse_settings
 from flowmr.core.settings.values import Settings
 from flowmr.core.shipping.broadcast import Broadcast
+from flowmr.core.shipping.function import Function
 from flowmr.core.shipping.importing import Code, Module
 from flowmr.core.shipping.modules import own_modules, pack_code
+from flowmr.core.shipping.seeds import StepSeeds
 from flowmr.driver.backends import Backends
 from flowmr.driver.caches import Caches
 from flowmr.plan.graph import Plan
+from flowmr.plan.record_classes import RecordClasses
 from flowmr.planner.rules import skip_filled_caches
 from flowmr.report.events import ActionEnded, ActionStarted, Event, Listener
 from flowmr.report.progress import ProgressDisplay
@@ -40,6 +43,8 @@ class Session:
     interceptors: list[Interceptor] = field(default_factory=list)
     carried: list[Code] = field(default_factory=lambda: [Code(None, {})])
     """The last has the modules and files that came with a bundle or a submitted job, not from this disk."""
+    seeds: StepSeeds = field(default_factory=StepSeeds)
+    record_classes: RecordClasses = field(default_factory=RecordClasses)
     running_jobs: set[object] = field(default_factory=set)
 
     @property
@@ -57,6 +62,10 @@ class Session:
     def needed(self, roots: Sequence[Plan]) -> list[Plan]:
         """The plans without the steps behind caches that are filled."""
         return skip_filled_caches(roots, self.caches)
+
+    def capture(self, function: Any) -> Function:
+        """The function as it is now, with random streams that no other step has."""
+        return Function(function, self.seeds.new)
 
     def own_modules(self, names: Collection[str]) -> dict[str, Module]:
         return own_modules(names, self.carried[-1].modules)

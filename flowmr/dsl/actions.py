@@ -10,6 +10,7 @@ from flowmr.agg.resolve import aggregator_for
 from flowmr.core.errors import PlanError
 from flowmr.core.shipping.function import Function
 from flowmr.driver import actions
+from flowmr.driver.session import current_session
 from flowmr.dsl.base import Chain, T_co, U, at_least, label
 from flowmr.dsl.job import Job
 from flowmr.io.commit.targets import open_sink
@@ -17,6 +18,7 @@ from flowmr.io.formats import tables
 from flowmr.io.sink import Sink
 from flowmr.plan import nodes
 from flowmr.report.result import Result
+from flowmr.runtime.task.sources_and_sinks import capture_code, is_built_in
 
 if TYPE_CHECKING:
     import pandas
@@ -48,7 +50,9 @@ class Actions(Chain[T_co]):
             target = open_sink(target, format, overwrite, **options)
         elif format or overwrite or options:
             raise PlanError(f"{type(target).__name__} is a Sink, so it takes no format or options here")
-        return Job(self.plan.then(nodes.Write(nodes.Label(target.describe(), label("write").site), target)))
+        step = nodes.Label(target.describe(), label("write").site)
+        code = None if is_built_in(target) else capture_code(target, step.text, current_session().seeds.new)
+        return Job(self.plan.then(nodes.Write(step, target, code)))
 
     def collect(self) -> list[T_co]:
         """All the records, in this process."""
@@ -92,7 +96,8 @@ class Actions(Chain[T_co]):
         step = label("aggregate", resolved)
         one_key = self.plan.then(nodes.KeyBy(nodes.Label("one key", step.site), Function(_no_key)))
         pairs = actions.collect(
-            one_key.then(nodes.Combine(step, Function(resolved), whole=True)), label("collect")
+            one_key.then(nodes.Combine(step, current_session().capture(resolved), whole=True)),
+            label("collect"),
         )
         return pairs[0][1] if pairs else resolved.of([])
 

@@ -13,7 +13,6 @@ from flowmr.debug.replay import keep_failing_call
 from flowmr.driver.session import current_session
 from flowmr.plan.graph import Plan
 from flowmr.plan.nodes import Label, Logical
-from flowmr.plan.record_classes import capture_record_classes
 
 if TYPE_CHECKING:
     from flowmr.dsl.pipeline import Pipeline
@@ -36,7 +35,8 @@ class Chain(Generic[T_co]):
                 "A pipeline starts from a source: Pipeline.read(path) or Pipeline.from_items(items)"
             )
         self.plan = plan
-        capture_record_classes(plan)
+        session = current_session()
+        session.record_classes.capture(plan, session.seeds.new)
 
     def _then(self, node: Logical, *others: "Chain[Any]") -> "Pipeline[Any]":
         for other in others:
@@ -67,7 +67,7 @@ def capture(step: str, function: Any, *, may_yield: bool = True) -> Function:
         raise PlanError(f"{step} cannot await an async function. Call it through asyncio.run in a plain one")
     if not may_yield and inspect.isgeneratorfunction(function):
         raise PlanError(f"The function of {step} must return its answer, and this one yields")
-    return Function(function)
+    return current_session().capture(function)
 
 
 def one_of(name: str, value: T, choices: tuple[T, ...]) -> T:

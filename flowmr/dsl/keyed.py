@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 from flowmr.agg import Aggregator
 from flowmr.agg.resolve import aggregator_for
 from flowmr.core.shipping.function import Function
+from flowmr.driver.session import current_session
 from flowmr.dsl.base import Chain, K, T_co, U, V, W, capture, label, one_of
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan
@@ -61,7 +62,7 @@ class KeyedSteps(Chain[T_co]):
         [('a', (3, 2)), ('b', (5, 5))]
         """
         resolved = aggregator_for(aggregator, value_columns(self.plan))
-        return self._then(nodes.Combine(label("combine", resolved), Function(resolved)))
+        return self._then(nodes.Combine(label("combine", resolved), current_session().capture(resolved)))
 
     def group_by_key(
         self: "KeyedSteps[tuple[K, V]]", sort_by: Callable[[V], Any] | None = None, *, reverse: bool = False

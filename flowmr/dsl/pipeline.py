@@ -7,7 +7,8 @@ from typing import Any, Generic, overload
 from flowmr.agg import Aggregator
 from flowmr.agg.resolve import known_aggregator, reduces_values_alone
 from flowmr.core.errors import PlanError
-from flowmr.core.shipping.function import Function, name_of
+from flowmr.core.shipping.function import name_of
+from flowmr.driver.session import current_session
 from flowmr.dsl.actions import Actions
 from flowmr.dsl.base import K, T_co, U, V, at_least, capture, label
 from flowmr.dsl.keyed import KeyedSteps, value_columns
@@ -87,7 +88,9 @@ class Grouped(Pipeline[tuple[K, list[V]]], Generic[K, V]):
             return Pipeline(groups.then(kind(label("reduce", function), function)))
         step = label("reduce", aggregator)
         return Pipeline(
-            groups.then(nodes.AggregateGroups(step, Function(aggregator), Function(aggregator.of)))
+            groups.then(
+                nodes.AggregateGroups(step, *map(current_session().capture, (aggregator, aggregator.of)))
+            )
         )
 
 

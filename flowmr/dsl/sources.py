@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from flowmr.core.errors import PlanError
+from flowmr.core.shipping.function import Function
+from flowmr.driver.session import current_session
 from flowmr.dsl.base import OnError, T, label, pipeline_of, skips
 from flowmr.io.formats.registry import open_source
 from flowmr.io.items import Items
 from flowmr.io.source import Source
 from flowmr.plan.graph import Plan
 from flowmr.plan.nodes import Label, Read
+from flowmr.runtime.task.sources_and_sinks import capture_code, is_built_in
 
 if TYPE_CHECKING:
     from flowmr.dsl.pipeline import Pipeline
@@ -34,11 +37,19 @@ class Sources:
         source: Any, format: str | None = None, *, on_error: OnError = "fail", **options: Any
     ) -> "Pipeline[Any]":
         """The records of a `Source`, or of files in the format that their suffix names; else, their lines."""
+        seed_of = current_session().seeds.new
         if not isinstance(source, Source):
+            if options.get("types") is not None:
+                from flowmr.io.formats.csv.cells import capture_types
+
+                options["types"] = capture_types(options["types"], seed_of)
             source = open_source(source, format, **options)
         elif format or options:
             raise PlanError(f"{type(source).__name__} is a Source, so it takes no format or options here")
-        return pipeline_of(Plan(Read(Label(source.describe(), label("read").site), source, skips(on_error))))
+        step = Label(source.describe(), label("read").site)
+        parsers = tuple(kind for kind in (options.get("types") or {}).values() if isinstance(kind, Function))
+        code = None if is_built_in(source) else capture_code(source, step.text, seed_of)
+        return pipeline_of(Plan(Read(step, source, skips(on_error), parsers=parsers, code=code)))
 
     @staticmethod
     def read_text(source: Paths, encoding: str = "utf-8-sig", **options: Any) -> "Pipeline[str]":

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from flowmr.core.data.batch import Batch, batched
 from flowmr.core.data.origins import Lines, Place
 from flowmr.core.data.snapshots import Snapshotter
+from flowmr.core.shipping.function import Function
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -56,6 +57,8 @@ class Reading:
     """Sets a record aside, given it, its line and the error. It is `None` unless `on_error="skip"`."""
     fields: Sequence[str] = ()
     """If any are named, the job uses only these of each row, so a table may leave out the others."""
+    load: Callable[[Function], Any] = field(default=lambda function: function.load(), kw_only=True)
+    """Gives the task's copy of a function that parses values."""
     lines: int = 0
     """How many lines (or rows) the split has consumed, with headers and blank ones."""
     began: int | None = None

@@ -1,12 +1,12 @@
 """The nodes of a logical plan: what each step means, as frozen data. `graph.py` joins them up."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, dataclass_transform
 
 from flowmr.core.data.batch import Batch
-from flowmr.core.shipping.function import Function, snapshot
+from flowmr.core.shipping.function import Function, Snapshot, snapshot
 from flowmr.io.sink import Sink
 from flowmr.io.source import Source
 
@@ -62,9 +62,14 @@ class Node(FrozenFields):
         return {name: function for name, function in found.items() if isinstance(function, Function)}
 
     @property
+    def user_code(self) -> Collection[Function]:
+        """All that a task loads for it."""
+        return self.functions.values()
+
+    @property
     def modules(self) -> frozenset[str]:
         """The modules that a worker needs to run it."""
-        return frozenset().union(*(function.modules for function in self.functions.values()))
+        return frozenset().union(*(function.modules for function in self.user_code))
 
 
 # Where records come from, and where they meet without an exchange.
@@ -75,10 +80,21 @@ class Read(Node):
     skip: bool = False
     fields: tuple[str, ...] = ()
     """If any are named, later steps use only these fields of a row."""
+    parsers: tuple[Function, ...] = ()
+    """The functions in a table's `types`."""
+    code: Snapshot | None = None
+    """That of the user's own source, as it was at this step."""
+    reader: Function | None = None
+    """What a task has in place of such a source."""
+
+    @property
+    def user_code(self) -> Collection[Function]:
+        return [self.reader] if self.reader else self.parsers
 
     @property
     def modules(self) -> frozenset[str]:
-        return snapshot(self.source, self.label.text)[1].union(getattr(self.source, "modules", ()))
+        known = [getattr(each, "modules", ()) for each in (self.source, self.code, *self.parsers)]
+        return snapshot(self.source, self.label.text)[1].union(*known)
 
 
 class Union(Node):
@@ -250,10 +266,18 @@ class Repartition(Exchange):
 
 class Write(Node):
     sink: Sink[Any]
+    code: Snapshot | None = None
+    """That of the user's own sink, as it was at this step."""
+    writer: Function | None = None
+    """What a task has in place of such a sink."""
+
+    @property
+    def user_code(self) -> Collection[Function]:
+        return [self.writer] if self.writer else ()
 
     @property
     def modules(self) -> frozenset[str]:
-        return snapshot(self.sink, self.label.text)[1]
+        return snapshot(self.sink, self.label.text)[1].union(self.code.modules if self.code else ())
 
 
 class Collect(Node):

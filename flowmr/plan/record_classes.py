@@ -9,34 +9,37 @@ from weakref import WeakKeyDictionary
 from flowmr.core.data import pickling
 from flowmr.core.errors import PlanError
 from flowmr.core.shipping.function import Function, Snapshot
+from flowmr.core.shipping.seeds import SeedOf
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan, inputs_first
 
-_classes: WeakKeyDictionary[Plan, Mapping[str, type]] = WeakKeyDictionary()
-"""Those that the steps up to a plan have used."""
+
+class RecordClasses:
+    """Knows, for each plan, the classes that the steps up to it have used."""
+
+    def __init__(self) -> None:
+        self._of: WeakKeyDictionary[Plan, Mapping[str, type]] = WeakKeyDictionary()
+
+    def capture(self, last: Plan, seed_of: SeedOf) -> None:
+        """Do it for each step up to `last` that is new."""
+        for plan in inputs_first([last], lambda plan: () if plan in self._of else plan.inputs):
+            if plan not in self._of:
+                arriving = {key: cls for needed in plan.inputs for key, cls in self._of[needed].items()}
+                self._of[plan] = known = arriving | _classes_of_items(plan.node)
+                for function in plan.node.user_code:
+                    _capture(function, arriving, seed_of)
+                    known |= function.classes
+
+    def pass_on(self, plan: Plan, copy: Plan) -> None:
+        """`copy` has the records of `plan`, without the steps that made them."""
+        self._of[copy] = self._of.get(plan, {})
 
 
-def capture_record_classes(last: Plan) -> None:
-    """Do it for each step up to `last` that is new."""
-    for plan in inputs_first([last], lambda plan: () if plan in _classes else plan.inputs):
-        if plan not in _classes:
-            arriving = {key: cls for needed in plan.inputs for key, cls in _classes[needed].items()}
-            _classes[plan] = known = arriving | _classes_of_items(plan.node)
-            for function in plan.node.functions.values():
-                _capture(function, [cls for key, cls in arriving.items() if key not in function.classes])
-                known |= function.classes
-
-
-def pass_classes_on(plan: Plan, copy: Plan) -> None:
-    """`copy` has the records of `plan`, without the steps that made them."""
-    _classes[copy] = _classes.get(plan, {})
-
-
-def _capture(function: Function, classes: list[type]) -> None:
-    used = [cls for cls in classes if _may_use(function, cls)]
+def _capture(function: Function, arriving: Mapping[str, type], seed_of: SeedOf) -> None:
+    used = [cls for key, cls in arriving.items() if key not in function.classes and _may_use(function, cls)]
     if used and not function.record_classes:
         with suppress(PlanError):  # it may never touch the class, so this must not stop it
-            function.record_classes = Snapshot(used, function.name)
+            function.record_classes = Snapshot(used, function.name, seed_of)
             function.modules |= function.record_classes.modules
 
 

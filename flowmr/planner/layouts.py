@@ -1,6 +1,5 @@
 """What each task of a stage reads, and what a stage has made."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -109,8 +108,8 @@ class Attempt:
 class StageOutput:
     """The blocks of a stage, task by task, and how they were made. An exchange and a cache are both this."""
 
-    def __init__(self, layout: Layout, output: Output[Any]) -> None:
-        self.id = os.urandom(8).hex()
+    def __init__(self, id: str, layout: Layout, output: Output[Any]) -> None:
+        self.id = id
         self.serial = next(_serials)
         self.layout = replace(layout, tasks=list(layout.tasks), parents=list(dict.fromkeys(layout.parents)))
         self.output = output

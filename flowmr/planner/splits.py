@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 
 from flowmr.core.settings.values import Settings
+from flowmr.core.shipping.seeds import StepSeeds
 from flowmr.io.source import Planning, Split
 from flowmr.plan import nodes
 from flowmr.planner.sizing import pack
+from flowmr.runtime.task.sources_and_sinks import capture_method, with_code
 
 _UNKNOWN_SIZE = 2 << 20
 
 
 class Listing:
-    def __init__(self, read: nodes.Read, settings: Settings) -> None:
+    def __init__(self, read: nodes.Read, settings: Settings, seeds: StepSeeds) -> None:
         planning = Planning(settings.workers, settings.split_size, settings.storage_options)
-        splits = list(read.source.splits(planning))
+        with with_code(read.source, read.code):
+            splits = list(read.source.splits(planning))
+            self.reader = capture_method(read.source.batches, read, seeds) if read.code else None
         self.paths = list(read.source.paths(splits))
         # Only a file's size of 0 means that it is empty.
         sizes_known = bool(self.paths) or all(split.size for split in splits)

@@ -4,17 +4,20 @@ import array
 import os
 import time
 import weakref
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict, deque, namedtuple
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sortedcontainers import SortedList
 
 import flowmr
 from command_line import all_bytes
 from flowmr import Pipeline
+from flowmr.core.data import pickling
 from flowmr.core.shipping.function import Function
 
 
@@ -38,6 +41,20 @@ def counters(size):
     )
     frame = pd.DataFrame({"calls": np.zeros(4 * size, int)})
 
+    @dataclass
+    class Row:
+        calls: list
+        total: int = 0
+
+    Named = namedtuple("Named", "calls")
+    by_key, in_order = {n: Row([0]) for n in range(size)}, [Row(None) for _ in range(size)]
+    named = {n: Named([0]) for n in range(size)}
+    library_object = SortedList(range(10 * size))
+
+    def in_row(_):
+        in_order[-1].total += 1
+        return in_order[size - 2 :][1].total
+
     def bump(table, key=0):
         table[key] += 1
         return table[key]
@@ -53,6 +70,10 @@ def counters(size):
     return [
         in_place,
         in_frame,
+        in_row,
+        lambda _: bump(by_key[0].calls),
+        lambda _: bump(named[0].calls),
+        lambda n: library_object.add(n) or len(library_object) - 10 * size,
         lambda _: bump(tally),
         lambda n: default[-n - 1] + len(default) - size + 1,
         lambda n: items.append(n) or len(items) - size,
@@ -139,6 +160,76 @@ def test_many_tasks_do_not_each_pay_for_a_large_table(inline):
     looked_up = tasks.map(look_up)
     assert seconds(looked_up.collect) - seconds(tasks.map(str).collect) < 20 * seconds(function.load)
     assert looked_up.collect() == [(str(n), n, 1) for n in range(100)]
+
+
+@pytest.mark.parametrize("holder", [dict, list, "helper"])
+def test_a_table_is_loaded_once_per_worker(inline, holder, monkeypatch):
+    @dataclass
+    class User:
+        name: str
+
+    users, nested = [User(str(n)) for n in range(1000)], {"users": {n: [str(n)] for n in range(1000)}}
+    table = dict(enumerate(users)) if holder is dict else users
+
+    def helper(tables, n):
+        return tables["users"][n][0]
+
+    loads, load_code = Counter(), pickling.load_code
+    monkeypatch.setattr(pickling, "load_code", lambda data: loads.update([data]) or load_code(data))
+    names = dealt(20, 20).map(
+        (lambda n: helper(nested, n)) if holder == "helper" else lambda n: table[n].name
+    )
+    assert names.collect() == list(map(str, range(20)))
+    assert loads[names.plan.node.function.tables[0].data] == 1
+
+
+def test_later_steps_cannot_change_the_rows_of_a_shared_table(backend):
+    def row(tables):
+        return tables[0][0]
+
+    tables, tasks = [{n: [0] for n in range(1000)}], dealt(6, 6)
+    emitting = [
+        tasks.map(lambda _: row(tables)),
+        tasks.map_batches(lambda _: [row(tables)]),
+        tasks.map_partitions(lambda _: [row(tables)]),
+        tasks.key_by(int, lambda _: row(tables)).values(),
+    ]
+    for rows in emitting:
+        assert rows.map(lambda row: row.append(1) or len(row)).collect() == [2] * 6
+
+
+def test_the_rows_of_a_table_see_the_variables_of_their_step(backend):
+    class Price:
+        __slots__ = ("__net",)
+
+        def __init__(self, net):
+            self.__net = net
+
+        def gross(self):
+            return self.__net * rate
+
+    prices, steps = {n: Price(n) for n in range(1000)}, []
+    for rate in (2, 3):  # noqa: B007
+        steps.append(Pipeline.from_items([5]).map(lambda n: prices[n].gross()))
+    assert steps[0].union(steps[1]).collect() == [10, 15]
+
+
+@pytest.mark.parametrize("kind", ["cycle", "many classes"])
+def test_unusual_records_do_not_make_others_share_objects(backend, kind):
+    classes = [type(f"Kind{n}", (), {}) for n in range(30)]
+    shared, cycle = [], []
+    cycle.append(cycle)
+    records = [(shared, cycle if kind == "cycle" else each()) for each in classes]
+
+    def note(record):
+        record[0].append(1)
+        return len(record[0]), record[1][0] is record[1] if kind == "cycle" else type(record[1]) in classes
+
+    assert (
+        Pipeline.from_items([records]).flat_map(list).repartition(1).map(note).collect() == [(1, True)] * 30
+    )
+    for column in pickling.loads(pickling.dump_records((records, records))):
+        assert list(map(note, column)) == [(1, True)] * 30
 
 
 def test_the_results_of_earlier_setups_are_freed(backend):

@@ -191,3 +191,35 @@ def draw(_):
         assert all_differ([each for stream in streams for each in stream], 8 * COUNT)
     own = numbers().map(lambda n: imported.draw(n)[1:3])
     assert own.collect() == on_inline(own.collect)
+
+
+@pytest.mark.parametrize("source", ["closure", "params", "module"])
+def test_a_steps_draws_do_not_depend_on_the_rest_of_its_stage(backend, source, tmp_path, monkeypatch):
+    name = f"halves_{os.urandom(4).hex()}"
+    (tmp_path / f"{name}.py").write_text(
+        "import random\nCHANCE = random.Random(1)\n"
+        "def draw(n): return n, CHANCE.random()\ndef is_low(pair): return pair[1] < 0.5"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module, chance = __import__(name), random.Random(1)
+    draw = {
+        "closure": lambda n: (n, chance.random()),
+        "params": lambda n: (n, flowmr.context().params["chance"].random()),
+        "module": module.draw,
+    }[source]
+    with flowmr.configure(params={"chance": chance}):
+        drawn = numbers().map(draw)
+        train, test = drawn.filter(module.is_low).keys(), drawn.filter(lambda pair: pair[1] >= 0.5).keys()
+        assert sorted(train.collect() + Pipeline.from_items([-1]).union(test).collect()) == [
+            *range(-1, COUNT)
+        ]
+        assert sorted(train.union(test).collect()) == [*range(COUNT)]
+        assert all_differ(numbers().union(numbers()).map(draw).values().collect(), 2 * COUNT)
+
+
+def test_a_seed_sequence_spawns_other_children_in_each_task(backend):
+    seeds, rng = np.random.SeedSequence(1), np.random.default_rng
+    drawn = numbers().map(lambda _: (rng(seeds.spawn(1)[0]).random(), rng(seeds).random()))
+    spawned, direct = zip(*drawn.collect(), strict=True)
+    assert all_differ(spawned) and set(direct) == {rng(1).random()}
+    assert drawn.collect() == on_inline(drawn.collect)

@@ -1,8 +1,9 @@
-"""Reads from bytecode how a function uses one of its variables, or an attribute."""
+"""Reads from bytecode which variables a function has captured, and how it uses them."""
 
 import dis
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CellType, CodeType, FunctionType
+from typing import Any
 
 LOOKUPS = frozenset({"[]", "in", "get", "len"})
 READS = LOOKUPS | {"for", "keys", "values", "items", "index", "count", "isdisjoint", "intersection"}
@@ -13,6 +14,7 @@ _REFLECTION = frozenset(
 _ATTRIBUTE_REFLECTION = frozenset({"getattr", "attrgetter", "copy", "replace", "__getstate__", "getmembers"})
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_CLASSDEREF", "LOAD_FROM_DICT")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_OPERANDS_ABOVE_TARGET = {"STORE_ATTR": 0, "DELETE_ATTR": 0, "STORE_SUBSCR": 1, "DELETE_SUBSCR": 1}
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -36,8 +38,24 @@ def globals_of(code: CodeType) -> set[str]:
     return operands(code, "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 
 
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    """Those of its closure that have a value."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell for name, cell in cells if cell != CellType()}
+
+
+def variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """Its closure, globals and defaults."""
+    code, namespace = function.__code__, function.__globals__
+    yield from ((name, cell.cell_contents) for name, cell in cells_of(function).items())
+    yield from ((name, namespace[name]) for name in sorted(globals_of(code)) if name in namespace)
+    positional = reversed(code.co_varnames[: code.co_argcount])
+    yield from zip(positional, reversed(function.__defaults__ or ()), strict=False)
+    yield from (function.__kwdefaults__ or {}).items()
+
+
 def uses_of(name: str, code: CodeType, *, attribute: bool = False) -> set[str]:
-    """What is done with it: `[]`, `in`, `for`, `len`, an attribute's name, or `?` for anything else.
+    """What is done with it: `[]`, `in`, `for`, `len`, `set`, an attribute's name, or `?` for anything else.
 
     >>> sorted(uses_of("t", (lambda k: t[k + 1] if k in t else t.get(k, len(t))).__code__))
     ['[]', 'get', 'in', 'len']
@@ -81,9 +99,18 @@ def _use(before: dis.Instruction, after: Sequence[dis.Instruction]) -> str:
     for each in after:
         if each.opname == "BINARY_SUBSCR" and above == 1:
             return "[]"
+        if _assigns(each, above):
+            return "set"
         above += dis.stack_effect(each.opcode, each.arg)
         if above < 1 or each.opname in ("COPY", "SWAP") or each.opname.startswith(("UNPACK", "BEFORE")):
             break
         if each.opcode in dis.hasjrel:
             break
     return "?"
+
+
+def _assigns(instruction: dis.Instruction, above: int) -> bool:
+    """Whether it assigns to an attribute or item of the value that lies under `above` others."""
+    if instruction.opname == "COPY":  # as in `table[key] += 1`
+        return instruction.arg == above + 1
+    return _OPERANDS_ABOVE_TARGET.get(instruction.opname) == above

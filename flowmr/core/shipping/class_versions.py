@@ -4,11 +4,11 @@ from collections import defaultdict, namedtuple
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 from functools import cached_property
-from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from flowmr.core.data.immutable import ATOMS, is_immutable
-from flowmr.core.shipping.bytecode import globals_of, operands
+from flowmr.core.shipping.bytecode import globals_of, operands, variables_of
 
 Versions = Mapping[str, Mapping[str, int | None]]
 """By class id and attribute: a hash of what it means, or `None` if it leads to changeable state."""
@@ -92,15 +92,7 @@ class _Meaning:
 
     def _variables(self, function: FunctionType) -> list[Any]:
         code = function.__code__
-        if (names := globals_of(code)) & self._assigned or operands(code, "STORE_DEREF") & {
-            *code.co_freevars
-        }:
+        if globals_of(code) & self._assigned or operands(code, "STORE_DEREF") & {*code.co_freevars}:
             raise _Changeable
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        cells.pop("repr_running", None)  # a dataclass's guard against endless recursion
-        return [
-            *(function.__globals__.get(name) for name in sorted(names)),
-            *(cell.cell_contents for cell in cells.values() if cell != CellType()),
-            *(function.__defaults__ or ()),
-            *(function.__kwdefaults__ or {}).values(),
-        ]
+        # A dataclass keeps a set in `repr_running`, only to guard against endless recursion.
+        return [value for name, value in variables_of(function) if name != "repr_running"]

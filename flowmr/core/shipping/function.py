@@ -3,19 +3,19 @@
 import functools
 import inspect
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import FunctionType, MappingProxyType
 from typing import Any
 from weakref import WeakValueDictionary
 
 from flowmr.core.data import pickling
 from flowmr.core.errors import PlanError
-from flowmr.core.shipping.bytecode import names_in
+from flowmr.core.shipping.bytecode import variables_of
 from flowmr.core.shipping.captured_tables import Table
 from flowmr.core.shipping.class_versions import Versions, versions_of
 from flowmr.core.shipping.function_pickler import ModuleNotingPickler, SplittingPickler
-from flowmr.core.shipping.random_generators import outermost, process_generators
-from flowmr.core.shipping.seeds import new_seed
+from flowmr.core.shipping.random_generators import digest, get_state, outermost, process_generators
+from flowmr.core.shipping.seeds import SeedOf
 
 _by_contents: "WeakValueDictionary[int, Snapshot]" = WeakValueDictionary()
 
@@ -34,10 +34,12 @@ class Snapshot:
     """Which of the process's own it has a copy of, as after `from random import random`."""
     versions: Versions = MappingProxyType({})
     classes: Mapping[str, type] = MappingProxyType({})
+    generators: tuple[Any, ...] = ()
+    """The script's classes and the generators that it holds. Only the driver has these originals."""
     names: frozenset[str] = frozenset()
-    """The script's classes that it holds, and the names that its code mentions. Only the driver has these."""
+    """The global variables and attributes that its code mentions."""
 
-    def __init__(self, value: Any, name: str, seed_of: Callable[[Any], bytes] = new_seed) -> None:
+    def __init__(self, value: Any, name: str, seed_of: SeedOf | None = None) -> None:
         for nested in (True, False):
             pickler = SplittingPickler(buffer := io.BytesIO(), nested)
             _dump(pickler, value, name)
@@ -45,7 +47,8 @@ class Snapshot:
                 break
         if generators := outermost(pickler.generators):
             pickler.dump(generators)
-            self.seeds = tuple(map(seed_of, generators))
+            self.generators = generators
+            self.seeds = tuple(seed_of(each) if seed_of else digest(get_state(each)) for each in generators)
             shared = process_generators().items()
             self.process_generators = frozenset(name for name, each in shared if each in generators)
         self.modules, self.names = frozenset(pickler.modules), frozenset(pickler.names)
@@ -58,16 +61,30 @@ class Snapshot:
         self.payload, self.tables, self.buffers = contents
         _by_contents[key] = self
 
+    @property
+    def parts(self) -> tuple[bytes, list[bytes], tuple[bytes, ...]]:
+        return self.payload, [table.data for table in self.tables], self.buffers
+
+    @functools.cached_property
+    def fingerprint(self) -> str | None:
+        """A hash of its code and all that it captured, or `None` if that cannot be worked out.
+
+        It is the same in identical runs, and blind to comments, moved lines and the script's path.
+        """
+        from flowmr.core.shipping.fingerprint import fingerprint_of
+
+        return fingerprint_of(*self.parts, self.modules)
+
     def whole(self) -> bytes:
         """All of it as one pickle, for `load_code`."""
-        return pickling.whole(self.payload, [table.data for table in self.tables], self.buffers)
+        return pickling.whole(*self.parts)
 
     def load(self) -> Any:
-        """A fresh copy, which shares no mutable object with the original."""
-        return pickling.load_code(self.whole())
+        """A fresh copy, for use outside a task. A task gets its own from `TaskState.load`."""
+        return pickling.load_parts(*self.parts)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("classes", "names")}
+        return {name: value for name, value in vars(self).items() if name not in ("classes", "generators")}
 
 
 class Function(Snapshot):
@@ -76,12 +93,19 @@ class Function(Snapshot):
     record_classes: Snapshot | None = None
     """The classes that its records may have and that it does not name, as they were at its step."""
 
-    def __init__(self, function: Any) -> None:
-        self.name = name_of(function)
+    def __init__(self, function: Any, seed_of: SeedOf | None = None, name: str = "") -> None:
+        self.name = name or name_of(function)
         if isinstance(type(function).__call__, FunctionType) and not isinstance(function, type):
             function = function.__call__
         self.yields = inspect.isgeneratorfunction(function)
-        super().__init__(function, self.name)
+        super().__init__(function, self.name, seed_of)
+
+    @functools.cached_property
+    def fingerprint(self) -> str | None:
+        own = super().fingerprint
+        if not (own and self.record_classes):
+            return own
+        return self.record_classes.fingerprint and digest(own, self.record_classes.fingerprint).hex()
 
     def all_versions(self) -> Versions:
         return {**self.record_classes.versions, **self.versions} if self.record_classes else self.versions
@@ -132,13 +156,7 @@ def _find_unpicklable(value: Any, path: list[str], seen: set[int]) -> tuple[list
 
 def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(value, FunctionType):
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            if cell != type(cell)():
-                yield name, cell.cell_contents
-        names = names_in(value.__code__)
-        yield from ((name, part) for name, part in value.__globals__.items() if name in names)
-        parameters = inspect.signature(value, follow_wrapped=False).parameters
-        yield from ((name, parameter.default) for name, parameter in parameters.items())
+        yield from variables_of(value)
     elif isinstance(value, functools.partial):
         yield name_of(value.func), value.func
         yield from enumerate(value.args)

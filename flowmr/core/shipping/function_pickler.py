@@ -3,7 +3,7 @@
 import io
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pickle import PickleBuffer
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -18,6 +18,11 @@ from flowmr.core.shipping.table_holders import uses_by_holder
 _LARGE = 256 << 10
 _MOST_MODELS_TRIED = 200
 _DATA_LIBRARIES = ("numpy", "pandas", "scipy", "flowmr")
+_CHANGING_VERBS = {
+    *("set", "add", "append", "extend", "insert", "update", "put", "push", "setdefault"),
+    *("pop", "popitem", "remove", "discard", "clear", "reset", "fit", "partial", "learn", "train"),
+}
+"""How the methods that change an object usually start, as in `add_edge` and `partial_fit`."""
 
 
 class ModuleNotingPickler(pickling.CodePickler):
@@ -63,18 +68,20 @@ class SplittingPickler(ModuleNotingPickler):
         self._nested = nested
         self._numbers: dict[int, int | None] = {}
         self._apart: list[tuple[Any, bytes, set[int]]] = []
+        self._row_classes: list[Iterable[type]] = []
         self._references: Counter[int | None] = Counter()
         self._models_tried = 0
         self._objects: list[Any] = []
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
+        """A table's number, and the classes of its rows, which each task has to load afresh."""
         if type(value) in (str, int, float):
             return None
         if id(value) not in self._numbers:
             self._objects.append(value)
             self._numbers[id(value)] = self._set_apart(value)
-        self._references[self._numbers[id(value)]] += 1
-        return self._numbers[id(value)]
+        self._references[number := self._numbers[id(value)]] += 1
+        return None if number is None else (number, *self._row_classes[number])
 
     def breaks_an_alias(self) -> bool:
         """Whether something in a table can also be reached from outside it."""
@@ -98,35 +105,38 @@ class SplittingPickler(ModuleNotingPickler):
         parts: set[int] | None = set()
         if type(value) in CONTAINERS:
             parts = mutable_parts(value) if len(value) >= FEWEST_ITEMS else None
-        elif not self._is_large_model(value):
+        elif not self._may_be_model(value):
             return None
         if parts is None or (parts and not self._nested):
             return None
         pickler = ModuleNotingPickler(data := io.BytesIO())
         pickler.dump(value)
+        has_code = pickler.generators or pickler.classes or pickler.functions
+        if type(value) not in CONTAINERS and (has_code or data.tell() < _LARGE):
+            return None
         self.modules |= pickler.modules
         self._apart.append((value, data.getvalue(), parts))
+        self._row_classes.append(pickler.classes.values())
         return len(self._apart) - 1
 
-    def _is_large_model(self, value: Any) -> bool:
+    def _may_be_model(self, value: Any) -> bool:
         """An installed library's own object may take any time to load."""
         package = str(type(value).__module__).partition(".")[0]
-        if package in sys.stdlib_module_names or package in _DATA_LIBRARIES:
-            return False
-        if self._models_tried == _MOST_MODELS_TRIED or not is_library(type(value)):
+        if package in sys.stdlib_module_names or package in _DATA_LIBRARIES or not is_library(type(value)):
             return False
         self._models_tried += 1
-        pickler = ModuleNotingPickler(data := io.BytesIO())
-        pickler.dump(value)
-        return data.tell() >= _LARGE and not (pickler.generators or pickler.classes or pickler.functions)
+        return self._models_tried <= _MOST_MODELS_TRIED
 
     def _sharing(self, value: Any, nested: bool) -> Sharing:
-        if type(value) not in CONTAINERS or (isinstance(value, tuple | frozenset) and not nested):
+        if type(value) in (tuple, frozenset) and not nested:
             return "share"
         holders = list(uses_by_holder(value, self._objects, self.functions, self.classes.values()))
         uses = set().union(*holders)
+        if type(value) not in CONTAINERS:
+            return "load" if any(use.partition("_")[0] in _CHANGING_VERBS for use in uses) else "share"
         if len(holders) != self._references[self._numbers[id(value)]] or type(value) is defaultdict:
             uses.add("?")
         if nested:
-            return "copy rows" if type(value) is dict and uses <= LOOKUPS else "load"
+            lookups = LOOKUPS if type(value) is dict else {"[]", "len"}
+            return "copy rows" if type(value) in (dict, list, tuple) and uses <= lookups else "load"
         return "share" if uses <= READS else "copy"

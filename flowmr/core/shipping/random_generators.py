@@ -28,7 +28,7 @@ _searched: WeakKeyDictionary[ModuleType, tuple[list[int], Found]] = WeakKeyDicti
 
 def generator_kinds() -> tuple[type, ...]:
     numpy = sys.modules.get(NUMPY)
-    names = ("Generator", "RandomState", "BitGenerator")
+    names = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
     return random.Random, *(getattr(numpy, name) for name in names if hasattr(numpy, name))
 
 
@@ -56,17 +56,30 @@ def process_generators() -> dict[str, Any]:
 
 
 def get_state(generator: Any) -> Any:
+    if _is_seed_sequence(generator):
+        return generator.state, generator.pool.tolist()
     return state_holder(generator).__getstate__()
 
 
 def set_state(generator: Any, state: Any) -> None:
-    state_holder(generator).__setstate__(state)
+    if _is_seed_sequence(generator):
+        generator.__init__(**state[0])
+        generator.pool[:] = state[1]
+    else:
+        state_holder(generator).__setstate__(state)
+
+
+def _is_seed_sequence(generator: Any) -> bool:
+    return isinstance(generator, getattr(sys.modules.get(NUMPY), "SeedSequence", ()))
 
 
 def reseed(generator: Any, seed: bytes) -> None:
     number, holder = int.from_bytes(seed), state_holder(generator)
     if isinstance(holder, random.Random):
         holder.seed(number)
+    elif _is_seed_sequence(holder):  # only its children change: a generator seeded with it stays the same
+        arguments, pool = get_state(holder)
+        set_state(holder, (arguments | {"spawn_key": (number,), "n_children_spawned": 0}, pool))
     elif isinstance(holder, sys.modules[NUMPY].RandomState):
         kind = holder.get_state(legacy=False)["bit_generator"]
         if kind == "MT19937":

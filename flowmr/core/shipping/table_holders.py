@@ -1,14 +1,13 @@
 """Finds the variables and attributes that hold a captured table, and how it is used through each."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from types import BuiltinMethodType, FunctionType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from flowmr.core.own_code import is_library
-from flowmr.core.shipping.bytecode import globals_of, uses_of
+from flowmr.core.shipping.bytecode import cells_of, uses_of, variables_of
 
 _METHODS = {"get": "get", "__getitem__": "[]", "__contains__": "in"}
 
@@ -22,6 +21,8 @@ def uses_by_holder(
     for each in objects:
         if type(each) is BuiltinMethodType and each.__self__ is table:
             yield {_METHODS.get(each.__name__, "?")}
+        elif type(each) is MethodType and each.__self__ is table:
+            yield {each.__name__}
         elif type(each) is partial and type(each.func) is FunctionType:
             code = each.func.__code__
             given = dict(zip(code.co_varnames[: code.co_argcount], each.args, strict=False)) | each.keywords
@@ -33,22 +34,14 @@ def uses_by_holder(
                 yield uses | {"?"} if _has_unseen_code(objects, {*own, *map(id, functions)}) else uses
 
 
-def _in_variables(table: Any, functions: Collection[FunctionType]) -> Iterator[set[str]]:
-    cells: dict[int, set[str]] = defaultdict(set)
+def _in_variables(table: Any, functions: Collection[FunctionType]) -> Iterable[set[str]]:
+    """Functions that share a cell are one holder, since the pickle refers to the table once for them."""
+    uses: dict[Any, set[str]] = defaultdict(set)
     for function in functions:
-        code = function.__code__
-        positional = reversed(code.co_varnames[: code.co_argcount])
-        variables = [
-            *((name, function.__globals__.get(name)) for name in globals_of(code)),
-            *zip(positional, reversed(function.__defaults__ or ()), strict=False),
-            *(function.__kwdefaults__ or {}).items(),
-        ]
-        yield from (uses_of(name, code) for name, value in variables if value is table)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # it is empty
-                if cell.cell_contents is table:
-                    cells[id(cell)] |= uses_of(name, code)
-    yield from cells.values()
+        cells = cells_of(function)
+        for name in (name for name, value in variables_of(function) if value is table):
+            uses[id(cells[name]) if name in cells else (function, name)] |= uses_of(name, function.__code__)
+    return uses.values()
 
 
 def _has_unseen_code(objects: Sequence[Any], seen: set[int]) -> bool:

@@ -80,8 +80,6 @@ class FileSource(Source[Any]):
     detect: Callable[[Sequence[InputFile]], str]
     reader: Callable[[str, InputFile], Reader]
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    modules: frozenset[str] = frozenset()
-    """The modules that the user's functions among the options need."""
 
     def splits(self, planning: Planning) -> Sequence[Split]:
         files = list_files(self.addresses, {**planning.storage_options, **self.storage_options})

@@ -47,11 +47,10 @@ def open_source(source: Any, format: str | None = None, **options: Any) -> FileS
     if isinstance(source, set | frozenset):
         addresses.sort()
     storage_options = pop_storage_options(options)
-    modules: frozenset[str] = frozenset()
     if options.get("types") is not None:
         from flowmr.io.formats.csv.cells import capture_types
 
-        options["types"], modules = capture_types(options["types"])
+        options["types"] = capture_types(options["types"])
     if format is not None:
         _build(_reader_class(format), options, f"Reading {format}")
     elif options:
@@ -59,7 +58,7 @@ def open_source(source: Any, format: str | None = None, **options: Any) -> FileS
         _check_options(options, known, "read")
     step = f"read_{format}" if format else "read"
     return FileSource(
-        step, addresses, partial(detect_format, format), partial(_reader, options), storage_options, modules
+        step, addresses, partial(detect_format, format), partial(_reader, options), storage_options
     )
 
 

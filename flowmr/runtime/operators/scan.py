@@ -1,13 +1,15 @@
 """Reads a task's splits, and keeps the account of them that the driver needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from flowmr.core.data.batch import Batch
+from flowmr.core.data.immutable import ATOMS
 from flowmr.core.data.origins import Place
 from flowmr.core.errors import RecordError
+from flowmr.core.shipping.function import Function
 from flowmr.io.source import Reading, Source
 from flowmr.plan import nodes
 from flowmr.runtime.exchange.frames import Frame
@@ -29,14 +31,16 @@ class Scan(Input[nodes.Read]):
 
     def _batches(self, task: TaskState) -> Iterator[Batch]:
         node = self.node
+        read = task.load(node.reader) if node.reader else node.source.batches
         for number, split in enumerate(task.spec.splits, task.spec.first_split):
             place = Place(split.name or None, (task.stage.id, number))
             reading = Reading(place, partial(self._reject, task, place) if node.skip else None, node.fields)
+            reading.load = partial(_parser, task)
             task.readings.append(reading)
             task.input_file = place.file
             task.report.bytes_in += split.size
             try:
-                for batch in filter(None, node.source.batches(split, reading)):
+                for batch in filter(None, read(split, reading)):
                     task.report.records_in += len(batch)
                     if node.skip:
                         task.report.attempted[node.label] += len(batch)
@@ -51,3 +55,14 @@ class Scan(Input[nodes.Read]):
     def _reject(self, task: TaskState, place: Place, record: Any, line: int, error: Exception) -> None:
         task.report.attempted[self.label] += 1
         task.reject(self.label, replace(place, line=line), record, error)
+
+
+def _parser(task: TaskState, function: Function) -> Callable[[str], Any]:
+    """What it returns is copied if something else refers to that, as a cache would."""
+    parse = task.load(function)
+
+    def copying(cell: str) -> Any:
+        box = [parse(cell)]
+        return box[0] if type(box[0]) in ATOMS else task.snapshots.take(box)
+
+    return copying

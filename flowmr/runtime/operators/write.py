@@ -18,6 +18,7 @@ from flowmr.runtime.task.operator import Output
 class Write(Output[nodes.Write]):
     def consume(self, flow: Flow) -> Iterator[Frame]:
         task, sink = flow.task, self.node.sink
+        write = task.load(self.node.writer) if self.node.writer else sink.write_batches
         current = Batch([])
 
         def batches() -> Iterator[Batch]:
@@ -27,9 +28,7 @@ class Write(Output[nodes.Write]):
                 yield Batch(with_lists(current.rows())) if task.has_spilled_groups else current
 
         try:
-            receipt = sink.write_batches(
-                task.guarded(batches()), Attempt(task.spec.partition, task.spec.attempt)
-            )
+            receipt = write(task.guarded(batches()), Attempt(task.spec.partition, task.spec.attempt))
         except RecordError as error:
             place = Place() if error.index is None else current.origin.locate(error.index)
             raise blame(self.node, error, place, error.record) from None

@@ -2,13 +2,13 @@
 
 import gc
 import threading
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, ref
 
+from flowmr.compiler.facts import facts_of
 from flowmr.core.data import pickling
 from flowmr.core.shipping.class_versions import conflicts
 from flowmr.core.shipping.function import Function, Snapshot
@@ -57,7 +57,6 @@ def free_setups() -> None:
 class Loader:
     def __init__(self, task: "TaskState") -> None:
         self._task = task
-        self._loads: Counter[Snapshot] = Counter()
         self._classes: set[type] = set()
         self._prepared: dict[Function, Any] = {}
         self._switch = step_classes.Switch()
@@ -67,7 +66,10 @@ class Loader:
             return function.load()
         contested = self._conflicts
         self._switch.leave()
-        loaded = [self._load(each) for each in (function.record_classes, function) if each]
+        snapshots = [each for each in (function.record_classes, function) if each]
+        loaded = list(map(self._load, snapshots))
+        for snapshot, each in zip(snapshots, loaded, strict=True):
+            _seed(each, snapshot.seeds, self._stream_of(function))
         classes = {cls: attributes for each in loaded for cls, attributes in each.classes.items()}
         self._classes.update(classes)
         own = [
@@ -81,9 +83,13 @@ class Loader:
     @cached_property
     def params(self) -> Mapping[str, Any]:
         in_use = self._attributes_in_use()
-        params: Mapping[str, Any] = self._load(self._task.stage.params).value
+        stage, spec = self._task.stage, self._task.spec
+        loaded = self._load(stage.params)
+        stream = stage.stream_number(spec, lambda branch: stage.seeds[branch].params)
+        _seed(loaded, stage.seeds[spec.branch].params or stage.params.seeds, stream)
         for cls, attributes in in_use.items():
             step_classes.restore(cls, attributes)
+        params: Mapping[str, Any] = loaded.value
         return params
 
     def set_up(self, setup: Function) -> Any:
@@ -93,7 +99,7 @@ class Loader:
             for cls, attributes in (result.classes | in_use).items():
                 step_classes.restore(cls, attributes)
             step_classes.assign(result.assigned)
-            self._seed(setup, result)  # the result may hold a generator that the setup had captured
+            _seed(result, setup.seeds, self._stream_of(setup))  # it may hold a generator that was captured
             self._prepared[setup] = result.value
         return self._prepared[setup]
 
@@ -105,7 +111,8 @@ class Loader:
         with lock:
             if (result := kept.result) is None:
                 free_setups()
-                result = _unpickle(setup, SharedTables(setup, task.stage.temp_dir))
+                shared = SharedTables(setup, task.stage.temp_dir)
+                result = _unpickle(setup, shared, shared.tables())
                 with task.streams.paused(importing=False):
                     result.value = result.value()
                 for cls, before in result.classes.items():
@@ -119,23 +126,28 @@ class Loader:
         shared = self._task.once_per_worker(
             (snapshot, SharedTables), lambda: SharedTables(snapshot, temp_dir)
         )
-        self._seed(snapshot, loaded := _unpickle(snapshot, shared))
+        loaded = _unpickle(snapshot, shared, tables := shared.tables())
+        if shared.may_share_more and callable(loaded.value):
+            shared.may_share_more = False
+            if facts_of(loaded.value).read_only:
+                shared.share(tables)
         return loaded
 
-    def _seed(self, snapshot: Snapshot, loaded: _Loaded) -> None:
+    def _stream_of(self, function: Function) -> tuple[int, bool]:
+        stage = self._task.stage
+        number = stage.stream_number(self._task.spec, lambda branch: function in stage.user_code(branch))
         # An aggregator runs on both sides of its exchange, where tasks have the same numbers.
-        is_output = snapshot in self._task.stage.output.node.functions.values()
-        self._loads[snapshot] += 1
-        for generator, seed in zip(loaded.generators, snapshot.seeds, strict=True):
-            reseed(generator, digest(seed, self._task.spec.partition, is_output, self._loads[snapshot]))
+        return number, function in stage.output.node.user_code
 
     def _attributes_in_use(self) -> dict[type, dict[str, Any]]:
         return {cls: dict(vars(cls)) for cls in self._classes}
 
     @cached_property
     def _conflicts(self) -> dict[str, set[str]]:
-        named = (item for operator in self._task.operators for item in operator.node.functions.items())
-        functions = {function for name, function in named if name != "setup"}
+        nodes = [operator.node for operator in self._task.operators]
+        functions = {
+            each for node in nodes for each in node.user_code if each is not node.functions.get("setup")
+        }
         if found := conflicts(function.all_versions() for function in functions):
             self._task.cleanup.enter_context(step_classes.switching)
         return found
@@ -151,14 +163,19 @@ class Loader:
         return value
 
 
-def _unpickle(snapshot: Snapshot, shared: SharedTables) -> _Loaded:
+def _seed(loaded: _Loaded, seeds: Iterable[bytes], stream: object) -> None:
+    for generator, seed in zip(loaded.generators, seeds, strict=True):
+        reseed(generator, digest(seed, stream))
+
+
+def _unpickle(snapshot: Snapshot, shared: SharedTables, tables: list[Any]) -> _Loaded:
     classes: list[type] = []
 
     def fill(cls: type, state: Any) -> None:
         step_classes.fill(cls, state)
         classes.append(cls)
 
-    unpickler = pickling.CodeUnpickler(snapshot.payload, shared.tables(), shared.buffers(), fill)
+    unpickler = pickling.CodeUnpickler(snapshot.payload, tables, shared.buffers(), fill)
     value = unpickler.load()
     generators = unpickler.load() if snapshot.seeds else ()
     return _Loaded(value, generators, {cls: dict(vars(cls)) for cls in classes})

@@ -38,8 +38,9 @@ class _Saved:
 
 class Streams:
     def __init__(self, stage: StageSpec, spec: TaskSpec) -> None:
-        self.seeds = stage.seeds
+        self.seeds = stage.seeds[spec.branch]
         self._partition = spec.partition
+        self._number = stage.stream_number(spec, lambda branch: stage.seeds[branch].other)
         self._seeded: dict[int, _Saved] = {}
         self._at_start: dict[str, bytes] = {}
 
@@ -86,16 +87,19 @@ class Streams:
 
     def _seed_new_generators(self) -> None:
         for name, generator in process_generators().items():
-            if name in self.seeds.process and self._seed(generator, self.seeds.process[name]):
+            if name in self.seeds.process and self._seed(
+                generator, self.seeds.process[name], self._partition
+            ):
                 self._at_start[name] = digest(get_state(generator))
         for name, known in self.seeds.modules.items():
             for place, generator in generators_in(sys.modules[name]).items() if name in sys.modules else ():
-                self._seed(generator, known.get(place) or digest(self.seeds.other, get_state(generator)))
+                seed = known.get(place) or digest(self.seeds.other, get_state(generator))
+                self._seed(generator, seed, self._number)
 
-    def _seed(self, generator: Any, seed: bytes) -> bool:
+    def _seed(self, generator: Any, seed: bytes, stream: int) -> bool:
         if is_new := (key := id(state_holder(generator))) not in self._seeded:
             self._seeded[key] = change_once((_Saved, key), lambda: _Saved(generator))
-            reseed(generator, digest(seed, self._partition))
+            reseed(generator, digest(seed, stream))
         return is_new
 
 

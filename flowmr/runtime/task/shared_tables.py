@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from flowmr.core.data import pickling
-from flowmr.core.shipping.captured_tables import CopiedRows, Table
+from flowmr.core.shipping.captured_tables import CopiedItems, CopiedRows, Table
 from flowmr.core.shipping.function import Snapshot
 
 _ALIGNMENT = 64
@@ -14,9 +14,10 @@ _ALIGNMENT = 64
 class SharedTables:
     def __init__(self, snapshot: Snapshot, temp_dir: str | None) -> None:
         self._tables = [
-            (table, None if table.sharing == "load" else pickling.loads(table.data))
+            (table, None if table.sharing == "load" else pickling.load_code(table.data))
             for table in snapshot.tables
         ]
+        self.may_share_more = any(table.sharing in ("copy", "load") for table in snapshot.tables)
         self._spans: list[slice] = []
         if snapshot.buffers:
             self._file = tempfile.TemporaryFile(dir=temp_dir)  # noqa: SIM115
@@ -28,6 +29,10 @@ class SharedTables:
 
     def tables(self) -> list[Any]:
         return [_view(table, loaded) for table, loaded in self._tables]
+
+    def share(self, tables: list[Any]) -> None:
+        """Give these to every later task too, since their function turns out to change nothing."""
+        self._tables = [(Table(b"", "share"), table) for table in tables]
 
     def buffers(self) -> list[memoryview]:
         """The system copies a page only when the task writes to it."""
@@ -46,5 +51,5 @@ def _view(table: Table, loaded: Any) -> Any:
         case "copy":
             return loaded.copy()
         case "copy rows":
-            return CopiedRows(loaded)
-    return pickling.loads(table.data)
+            return CopiedRows(loaded) if type(loaded) is dict else CopiedItems(loaded)
+    return pickling.load_code(table.data)

@@ -1,10 +1,10 @@
 """What the driver tells a task. It travels pickled, through a backend that never looks inside."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from flowmr.core.shipping.function import Snapshot
+from flowmr.core.shipping.function import Function, Snapshot
 from flowmr.io.source import Split
 from flowmr.runtime.task.logs import LogSettings
 from flowmr.runtime.task.operator import Input, Operator, Output, Step
@@ -20,7 +20,7 @@ class BranchSpec(NamedTuple):
 
 
 class Seeds(NamedTuple):
-    """A stage's seeds for the random generators that its functions reach without capturing them."""
+    """A branch's seeds for the random generators that its functions reach without capturing them."""
 
     process: Mapping[str, bytes]
     states: Mapping[str, Any]
@@ -29,6 +29,7 @@ class Seeds(NamedTuple):
     """For each of the user's modules. See `generators_in`."""
     other: bytes
     """For a module's generator that the driver does not have."""
+    params: tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,21 @@ class StageSpec:
     temp_dir: str | None
     params: Snapshot = field(repr=False)
     bars_shown: bool = False
-    seeds: Seeds = field(default=Seeds({}, {}, {}, b""), repr=False)
+    seeds: Sequence[Seeds] = field(default=(Seeds({}, {}, {}, b"", ()),), repr=False)
+    task_counts: Sequence[int] = ()
+    """Both have an entry for each branch. The tasks of a branch come after those of the one before."""
     logs: LogSettings | None = None
+
+    def user_code(self, branch: int | None = None) -> list[Function]:
+        branches = self.branches if branch is None else self.branches[branch : branch + 1]
+        operators = [*(operator for each in branches for operator in each.operators), self.output]
+        return [function for operator in operators for function in operator.node.user_code]
+
+    def stream_number(self, task: "TaskSpec", source_of: Callable[[int], object]) -> int:
+        """A task's number among those whose branches draw from the same source, whatever others there are."""
+        own = source_of(task.branch)
+        earlier = enumerate(self.task_counts[: task.branch])
+        return task.partition - sum(count for branch, count in earlier if source_of(branch) != own)
 
 
 class InputBlock(NamedTuple):

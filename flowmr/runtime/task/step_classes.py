@@ -34,7 +34,7 @@ def fill(cls: type, state: Any) -> None:
 
 def restore(cls: type, attributes: Mapping[str, Any]) -> None:
     _keep_original(cls)
-    _restore(cls, attributes)
+    set_attributes(cls, attributes)
 
 
 def assign(attributes: Attributes) -> None:
@@ -50,7 +50,7 @@ def differences(cls: type, wanted: Mapping[str, Any], now: Mapping[str, Any]) ->
     return [(cls, name, value) for name, value in pairs if value is not now.get(name, ABSENT)]
 
 
-def _restore(cls: type, attributes: Mapping[str, Any]) -> None:
+def set_attributes(cls: type, attributes: Mapping[str, Any]) -> None:
     for difference in differences(cls, attributes, vars(cls)):
         with suppress(AttributeError, TypeError):  # what Python has cached there, and will not give up
             assign([difference])
@@ -58,7 +58,7 @@ def _restore(cls: type, attributes: Mapping[str, Any]) -> None:
 
 def _keep_original(cls: type) -> None:
     if cls in pickling.defined_here:
-        change_once(cls, lambda: partial(_restore, cls, dict(vars(cls))))
+        change_once(cls, lambda: partial(set_attributes, cls, dict(vars(cls))))
 
 
 class Switch:

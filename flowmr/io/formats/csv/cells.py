@@ -11,6 +11,7 @@ from typing import Any
 from flowmr.core.errors import PlanError
 from flowmr.core.hints import suggest
 from flowmr.core.shipping.function import Function
+from flowmr.core.shipping.seeds import SeedOf
 
 _KINDS: dict[str, Any] = {
     "str": str,
@@ -35,24 +36,24 @@ class Ambiguous(ValueError):
     """A cell that can be read, once an option says how."""
 
 
-def capture_types(types: Any) -> tuple[dict[str, str | Function], frozenset[str]]:
-    """The `types` option with built-in types as names and functions captured, and the modules those need."""
+def capture_types(types: Any, seed_of: SeedOf | None = None) -> dict[str, str | Function]:
+    """The `types` option, with built-in types as names and functions captured."""
     if not isinstance(types, Mapping) or not all(isinstance(column, str) for column in types):
         raise PlanError(
             f"types must be a dict from column names to types, like {{'age': int}}, not {types!r}."
         )
-    captured = {column: _capture(column, kind) for column, kind in types.items()}
-    functions = [kind for kind in captured.values() if isinstance(kind, Function)]
-    return captured, frozenset(module for function in functions for module in function.modules)
+    return {column: _capture(column, kind, seed_of) for column, kind in types.items()}
 
 
-def _capture(column: str, kind: Any) -> str | Function:
+def _capture(column: str, kind: Any, seed_of: SeedOf | None) -> str | Function:
+    if isinstance(kind, Function):
+        return kind
     for name, known in _KINDS.items():
         if kind is known or (isinstance(kind, str) and kind.lower() == name):
             return name
     if not callable(kind):
         raise PlanError(f"The type of {column!r} cannot be {kind!r}. {suggest(str(kind), _KINDS)}")
-    return Function(kind)
+    return Function(kind, seed_of)
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,8 @@ class Spelling:
         if self.day_first not in (None, True, False):
             raise PlanError(f"day_first must be True or False, not {self.day_first!r}.")
 
-    def parser(self, kind: str | Function) -> Callable[[str], Any]:
-        parse: Callable[[str], Any] = kind.load() if isinstance(kind, Function) else getattr(self, f"_{kind}")
+    def parser(self, kind: str | Function, load: Callable[[Function], Any]) -> Callable[[str], Any]:
+        parse: Callable[[str], Any] = load(kind) if isinstance(kind, Function) else getattr(self, f"_{kind}")
         return parse
 
     def shortcut(self, kind: str | Function) -> Callable[[str], Any] | None:

@@ -81,7 +81,7 @@ class CsvReader(LineReader):
             else:
                 stream.seek(piece.known_start)
             reading.began = stream.offset
-            parser = self._parser(header, file)
+            parser = self._parser(header, file, reading)
             for block in stream.blocks(piece.end, size):
                 totals = self._totals(block, stream, header, piece)
                 if rows := block[: totals.start] if totals else block:
@@ -118,7 +118,7 @@ class CsvReader(LineReader):
             if not ((line := stream.take()) and is_note(line, stream.codec, header.dialect)):
                 return stream.give_back(line)
 
-    def _parser(self, header: Header, file: str) -> RowParser:
+    def _parser(self, header: Header, file: str, reading: Reading) -> RowParser:
         names = distinct_names(header.names)
         if not header.names[0] and all(header.names[1:]):
             names[0] = ""  # the index, as R and pandas write it
@@ -141,16 +141,18 @@ class CsvReader(LineReader):
             kept = [
                 (typed.get(field, name), field) for field, name in enumerate(names) if field not in sparse
             ]
-        columns = [self._column(name, field, typed.get(field)) for name, field in kept]
+        columns = [self._column(name, field, typed.get(field), reading) for name, field in kept]
         return RowParser(
             header, columns, [*sparse.values()], self._missing, self._unguard, self._trusts_quotes
         )
 
-    def _column(self, name: str, field: int, typed_as: str | None) -> Column:
+    def _column(self, name: str, field: int, typed_as: str | None, reading: Reading) -> Column:
         if typed_as is None:
             return Column(name, field)
         kind = self._types[typed_as]
-        return Column(name, field, kind, self._spelling.parser(kind), self._spelling.shortcut(kind))
+        return Column(
+            name, field, kind, self._spelling.parser(kind, reading.load), self._spelling.shortcut(kind)
+        )
 
 
 class TsvReader(CsvReader):

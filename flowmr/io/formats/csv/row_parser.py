@@ -6,6 +6,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from flowmr.core.data.batch import Batch
+from flowmr.core.data.sizes import BATCH_BYTES, size_of
 from flowmr.core.errors import RecordError
 from flowmr.core.shipping.function import Function
 from flowmr.io.formats.csv.cells import Ambiguous
@@ -53,6 +54,7 @@ class RowParser:
         self._names = [column.name for column in columns]
         self._fewest = max((index + 1 for index, name in enumerate(header.names) if name), default=1)
         self._absent = missing | {""}
+        self._may_expand = any(isinstance(column.kind, Function) for column in columns)
 
     def batches(self, block: bytes, stream: LineStream, before: int) -> Iterator[Batch]:
         """The rows of a block that follows `before` lines."""
@@ -123,11 +125,18 @@ class RowParser:
                 return [None if cell in absent else shortcut(cell) for cell in map(str.strip, cells)]
             except ValueError:
                 pass
-        return [self.value(column, cell) for cell in cells]
+        if not isinstance(column.kind, Function):
+            return [self.value(column, cell) for cell in cells]
+        values, room = [], 4 * BATCH_BYTES
+        for cell in cells:
+            values.append(value := self.value(column, cell))
+            if (room := room - size_of(value)) < 0:
+                raise BadRow  # too much for one batch
+        return values
 
     def _parse_each(self, block: bytes, stream: LineStream, before: int) -> Iterator[Batch]:
         reading, filler = stream.reading, self.dialect.filler.encode()
-        rows, numbers = [], []
+        rows, numbers, size = [], [], 0
         for record in self.dialect.records(block):
             line, before = before + 1, before + record.count(b"\n")
             if not record.strip(filler):
@@ -147,6 +156,10 @@ class RowParser:
                     yield reading.batch(rows, numbers)
                 text = record.rstrip(b"\r\n").decode(stream.codec, "backslashreplace")
                 refuse(reading, str(error), text, line, error.__cause__)
+            else:
+                if self._may_expand and (size := size + size_of(rows[-1])) > BATCH_BYTES:
+                    yield reading.batch(rows, numbers)
+                    rows, numbers, size = [], [], 0
         if rows:
             yield reading.batch(rows, numbers)
 
