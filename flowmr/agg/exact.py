@@ -1,4 +1,4 @@
-"""Numbers as exact ratios of integers, and back, so that a mean or deviation is rounded only once."""
+"""Numbers as exact ratios of integers, or exact sums of floats, so that a result is rounded only once."""
 
 import math
 from datetime import timedelta
@@ -95,6 +95,32 @@ def root_of_ratio(numerator: int, denominator: int, kind: str) -> Any:
     # An odd last bit records that the root is not exact, which settles a tie in the rounding.
     root |= root * root * denominator != numerator << 2 * shift
     return from_ratio(root, 1 << shift, FLOAT if kind == FRACTION else kind)
+
+
+def as_terms(total: int | list[float]) -> list[float]:
+    """Floats whose exact sum it is. A large integer takes several."""
+    if isinstance(total, list):
+        return total
+    first = float(total)
+    return [first] if first == total else [first, *as_terms(total - int(first))]
+
+
+def rounded_sum(terms: list[float]) -> float:
+    try:
+        return math.fsum(terms)
+    except (OverflowError, ValueError):  # where `+` gives infinity or NaN
+        return sum(terms)
+
+
+def compacted(terms: list[float]) -> list[float]:
+    """Uses up `terms`, for a few with the same exact sum: the rounded sum, what that lacks, and so on."""
+    found: list[float] = []
+    while term := rounded_sum(terms):
+        if not math.isfinite(term):
+            return [term, 0.0]
+        found.append(term)
+        terms.append(-term)
+    return found + [0.0] * (2 - len(found))
 
 
 def _duration(nanoseconds: Any, kind: str) -> Any:

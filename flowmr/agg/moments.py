@@ -3,9 +3,19 @@
 import math
 from typing import Any
 
-from flowmr.agg.arithmetic import as_number, plus
+from flowmr.agg.arithmetic import as_number, decimal_adder, plus, widener
 from flowmr.agg.base import Aggregator
-from flowmr.agg.exact import FLOAT, INEXACT, INT, NOT_FINITE, as_ratio, common_kind, from_ratio, root_of_ratio
+from flowmr.agg.exact import (
+    DECIMAL,
+    FLOAT,
+    INEXACT,
+    INT,
+    NOT_FINITE,
+    as_ratio,
+    common_kind,
+    from_ratio,
+    root_of_ratio,
+)
 from flowmr.core.optional import is_instance
 
 _FIRST_SCALE = 2**80
@@ -24,14 +34,21 @@ class Mean(Aggregator[Any]):
 
     def add(self, state: Total, value: Any) -> Total:
         count, total, scale, kind = state
-        if type(value) is float:
+        given: type = type(value)
+        if given is float:
             if not count:
                 scale, kind = _FIRST_SCALE, FLOAT
             # The scale of floats is a power of two, so the product is exact.
             if kind == FLOAT and scale <= _LARGEST_SCALE and (scaled := value * scale).is_integer():
                 return count + 1, total + math.floor(scaled), scale, kind
-        elif type(value) is int and (kind == INT or kind == FLOAT):  # noqa: SIM109 - it is faster
+        elif given is int and (kind == INT or kind == FLOAT):  # noqa: SIM109 - it is faster
             return count + 1, total + value * scale, scale, kind
+        elif kind == DECIMAL and decimal_adder(given) and value.is_finite():
+            numerator, denominator = value.as_integer_ratio()
+            if not scale % denominator:
+                return count + 1, total + numerator * (scale // denominator), scale, kind
+        elif (widen := widener(given)) is float or widen is int:
+            return self.add(state, widen(value))
         return state if value is None else self.merge(state, (1, *_ratio(value)))
 
     def merge(self, earlier: Total, later: Total) -> Total:

@@ -109,10 +109,11 @@ def canonical(key: Any, strict: bool = True) -> Any:
     if kind is float:
         return key if key == key else NAN
     if kind is tuple:
-        if PLAIN.issuperset(map(type, key)):
-            return key
         for part in key:
-            if type(part) not in PLAIN and (type(part) is tuple or canonical(part, strict) is not part):
+            inner = type(part)
+            if inner in PLAIN or (inner is float and part == part):
+                continue
+            if inner is tuple or canonical(part, strict) is not part:
                 break
         else:
             return key

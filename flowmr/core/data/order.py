@@ -1,6 +1,6 @@
 """The one order of sorts, `min`, `max` and `top`: `None` and NaN last at any depth, and times by instant."""
 
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from enum import Enum
 from functools import partial
 from numbers import Number
@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from flowmr.core.data.keys import by_instant, compared_fields, is_generated
 
-ORDERED = frozenset({str, int, bool, bytes})
+ORDERED = frozenset({str, int, bool, bytes, date, timedelta})
 """Types whose values are sort keys just as they are."""
 
 _MAY_BE_MISSING = frozenset({"NaTType", "NAType", "datetime64", "timedelta64"})
@@ -57,6 +57,8 @@ def sort_key(key: Any, last: Last) -> Any:
         return key
     if key is None:
         return last
+    if kind is datetime:
+        return by_instant(key)
     if kind.__name__ in _MAY_BE_MISSING or isinstance(key, Number):
         return key if kind.__name__ != "NAType" and key == key else last
     if isinstance(key, datetime):

@@ -1,10 +1,10 @@
 """Aggregates pairs that are in Arrow, to the very results that adding row by row would give.
 
-Arrow finds the groups. NumPy does the arithmetic, because its `at` works in row order, on which the rounding
-of a float sum depends.
+Arrow finds the groups, and NumPy does the arithmetic.
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -47,6 +47,7 @@ class _Values:
         self.column = column
         self.all_ids = ids
         self.groups = groups
+        self.are_floats = pa.types.is_floating(column.type)
 
     @cached_property
     def ids(self) -> Numbers:
@@ -58,20 +59,13 @@ class _Values:
     @cached_property
     def numbers(self) -> Numbers:
         kind = self.column.type
-        if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)) or kind == pa.uint64():
+        if not (self.are_floats or pa.types.is_integer(kind)) or kind == pa.uint64():
             raise _Inexact
-        return to_numpy(
-            self.column.drop_null().cast(pa.float64() if pa.types.is_floating(kind) else pa.int64())
-        )
+        return to_numpy(self.column.drop_null().cast(pa.float64() if self.are_floats else pa.int64()))
 
     def counts(self, ids: Numbers) -> list[int]:
         counts: list[int] = np.bincount(ids, minlength=self.groups).tolist()
         return counts
-
-    def check_states(self, states: list[Any]) -> None:
-        """Earlier rows, of another file, may have been of another type."""
-        if not set(map(type, states)) <= {type(None), float if self.numbers.dtype.kind == "f" else int}:
-            raise _Inexact
 
 
 def _groups(keys: Batch) -> tuple[list[Any], Numbers]:
@@ -111,20 +105,18 @@ def _count(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> l
 
 
 def _sum(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
-    values.check_states(states)
-    numbers, counts = values.numbers, values.counts(values.ids)
-    if numbers.dtype.kind == "f":
-        # Adding to -0.0 changes no float, not even -0.0.
-        totals = np.array([-0.0 if total is None else total for total in states])
-        with np.errstate(all="ignore"):
-            np.add.at(totals, values.ids, numbers)
-        return [
-            new if count else old for old, new, count in zip(states, totals.tolist(), counts, strict=True)
-        ]
+    _require_types(states, int, list)
+    totals: list[Any] = _float_terms(values) if values.are_floats else _integer_totals(values)
     return [
-        (old or 0) + new if count else old
-        for old, new, count in zip(states, _integer_totals(values), counts, strict=True)
+        aggregator.merge(state, total) if count else state
+        for state, total, count in zip(states, totals, values.counts(values.ids), strict=True)
     ]
+
+
+def _require_types(states: list[Any], *kinds: type) -> None:
+    """Earlier rows, of another file, may have been of another type."""
+    if not set(map(type, states)) <= {type(None), *kinds}:
+        raise _Inexact
 
 
 def _integer_totals(values: _Values) -> list[int]:
@@ -140,48 +132,54 @@ def _integer_totals(values: _Values) -> list[int]:
     return list((totals(numbers >> 32).astype(object) << 32) + totals(numbers & 0xFFFF_FFFF).astype(object))
 
 
-def _float_totals(numbers: Numbers, ids: Numbers, groups: int) -> tuple[list[int], int]:
-    """Each group's exact total times a scale, and that scale.
+def _float_parts(values: _Values) -> tuple[list[tuple[Numbers, int]], Numbers]:
+    """Each group's exact total, as whole numbers with their powers of two, and that of what is not finite.
 
     Each round takes the leading bits off every number: so few of them that their sum is not rounded.
     """
-    bits = 53 - len(numbers).bit_length()
-    totals, exponent = np.zeros(groups, object), 0
+    numbers, ids = values.numbers, values.ids.astype(np.intp)
+    is_finite, parts = np.isfinite(numbers), []
+    not_finite = np.bincount(ids[~is_finite], numbers[~is_finite], values.groups).astype(float)
+    numbers, bits = np.where(is_finite, numbers, 0), 53 - len(numbers).bit_length()
     while largest := max(numbers.max(initial=0), -numbers.min(initial=0)):
         unit = max(math.frexp(largest)[1] - bits, _FINEST_UNIT)
-        leading = np.trunc(numbers / 2.0**unit)
-        numbers = numbers - leading * 2.0**unit
-        sums = np.bincount(ids, leading, groups).astype(np.int64).astype(object)
-        finer = min(exponent, unit)
-        totals, exponent = (totals << exponent - finer) + (sums << unit - finer), finer
-    return totals.tolist(), 1 << -exponent
+        leading = numbers / 2.0**unit
+        parts.append((np.bincount(ids, np.trunc(leading, out=leading), values.groups), unit))
+        numbers -= np.multiply(leading, 2.0**unit, out=leading)
+    return parts, not_finite
+
+
+def _float_terms(values: _Values) -> list[list[float]]:
+    parts, not_finite = _float_parts(values)
+    if parts and parts[0][1] + 53 >= sys.float_info.max_exp:
+        raise _Inexact  # a total might overflow
+    terms = [sums * 2.0**unit for sums, unit in parts] + [np.zeros(values.groups)] * (2 - len(parts))
+    terms[0] = terms[0] + not_finite
+    return list(np.transpose(terms).tolist())
 
 
 def _mean(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
     if not {kind for *_, kind in states} <= {INT, FLOAT, NOT_FINITE}:
         raise _Inexact  # earlier rows, of another file, were of another type
-    numbers, counts = values.numbers, values.counts(values.ids)
-    if numbers.dtype.kind != "f":
+    counts = values.counts(values.ids)
+    if not values.are_floats:
         found = [(count, total, 1, INT) for count, total in zip(counts, _integer_totals(values), strict=True)]
         return list(map(aggregator.merge, states, found))
-    is_finite, others = np.isfinite(numbers), np.zeros(values.groups)
-    with np.errstate(all="ignore"):
-        if not is_finite.all():
-            np.add.at(others, values.ids[~is_finite], numbers[~is_finite])
-            numbers = np.where(is_finite, numbers, 0)
-        totals, scale = _float_totals(numbers, values.ids, values.groups)
+    parts, others = _float_parts(values)
+    finest = min([0, *(unit for _, unit in parts)])
+    totals, scale = np.zeros(values.groups, object), 1 << -finest
+    for sums, unit in parts:
+        totals += sums.astype(np.int64).astype(object) << unit - finest
     return [
         aggregator.merge(state, (count, other, 1, NOT_FINITE) if other else (count, total, scale, FLOAT))
-        if count
-        else state
-        for state, count, total, other in zip(states, counts, totals, others.tolist(), strict=True)
+        for state, count, total, other in zip(states, counts, totals.tolist(), others.tolist(), strict=True)
     ]
 
 
 def _extreme(aggregator: Aggregator[Any], states: list[Any], values: _Values) -> list[Any]:
-    values.check_states(states)
+    _require_types(states, float if values.are_floats else int)
     numbers, ids = values.numbers, values.ids
-    if numbers.dtype.kind == "f":
+    if values.are_floats:
         if np.signbit(numbers[numbers == 0]).any():
             raise _Inexact  # of 0.0 and -0.0, the first must win
         is_number = ~np.isnan(numbers)

@@ -7,7 +7,7 @@ from operator import countOf
 from typing import Any
 
 from flowmr.agg.base import Aggregator
-from flowmr.agg.collecting import ToList
+from flowmr.agg.collecting import CountDistinct, ToList, ToSet
 from flowmr.agg.folding import Pairwise
 from flowmr.agg.moments import Mean, Stdev
 from flowmr.agg.numeric import Count, Len, Max, Min, Sum
@@ -48,19 +48,39 @@ if room < 0: yield
 _ADD = "table[{key}] = add(held, {value})"
 _NUMBER = "type({value}) is int or type({value}) is float"
 _USUAL = {"FITS": "False", "FIRST": "None", "IS_SMALL": "False", "QUICK": "pass", "UPDATE": _ADD}
+_SCALAR = "type({value}).__name__ in {{'Decimal', 'float64', 'float32', 'int64', 'int32', 'timedelta'}}"
+# A sum holds floats as a list of terms. Unlike a test for that list, `try` costs integers nothing.
+# A float goes into the first term, and what that rounds off (Knuth's TwoSum) into the second, if it fits.
+_SUM = """if is_int:
+  try: table[{key}] = held + {value}
+  except TypeError: table[{key}] = add(held, {value})
+  continue
+ if is_float and type(held) is list:
+  high = held[0]; low = held[1]; total = high + {value}; added = total - high
+  error = (high - (total - added)) + ({value} - added); errors = low + error
+  if errors - low == error and errors - error == low:
+   held[0] = total; held[1] = errors
+   continue
+ table[{key}] = add(held, {value})
+ room -= 32
+ if room < 0: yield"""
+_EXTREME = {
+    "IS_SMALL": f"(is_number := {_NUMBER}) or add(held, {{value}}) is held",
+    "UPDATE": "table[{key}] = {value}",
+}
 _BUILT_IN: dict[type, dict[str, str]] = {
     Sum: {
-        "FITS": "type({key}) is str and type({value}) is int",
-        "FIRST": "{value}",
-        "IS_SMALL": _NUMBER,
-        "QUICK": "table[{key}] = held + {value}",
+        "FITS": f"(type({{key}}) is str or type({{key}}) is int) and ({_NUMBER})",
+        "FIRST": "{value} if type({value}) is int else [{value}, 0.0]",
+        "IS_SMALL": "(is_int := type({value}) is int) or (is_float := type({value}) is float) or " + _SCALAR,
+        "QUICK": _SUM,
     },
     Len: {"FITS": "type({key}) is str", "FIRST": "1", "IS_SMALL": "True", "QUICK": "table[{key}] = held + 1"},
     Count: {"IS_SMALL": "True", "QUICK": _ADD},
-    Min: {"IS_SMALL": _NUMBER, "QUICK": "if type({value}) is float or {value} < held: " + _ADD},
-    Max: {"IS_SMALL": _NUMBER, "QUICK": "if type({value}) is float or {value} > held: " + _ADD},
-    Mean: {"IS_SMALL": _NUMBER, "QUICK": _ADD},
-    Stdev: {"IS_SMALL": _NUMBER, "QUICK": _ADD},
+    Min: _EXTREME | {"QUICK": "if is_number and (type({value}) is float or {value} < held): " + _ADD},
+    Max: _EXTREME | {"QUICK": "if is_number and (type({value}) is float or {value} > held): " + _ADD},
+    **{kind: {"IS_SMALL": f"{_NUMBER} or {_SCALAR}", "QUICK": _ADD} for kind in (Mean, Stdev)},
+    **{kind: {"IS_SMALL": "{value} in held"} for kind in (ToSet, CountDistinct)},
     ToList: {"UPDATE": "held.append({value})"},
 }
 """The parts of `_FOLD` for the aggregators that call none of the user's code."""
