@@ -1,8 +1,9 @@
-"""The application that commands join, and what they all do with an error."""
+"""The Typer application, and how every command reports an error."""
 
 import functools
 import json
 import os
+import select
 import signal
 import sys
 from collections.abc import Callable
@@ -14,8 +15,6 @@ from flowmr.jobs.errors import Terminated, describe_failure, exit_code, raise_on
 
 Command = Callable[..., None]
 
-PASSES_ARGUMENTS_ON = {"ignore_unknown_options": True}
-
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -24,17 +23,13 @@ app = typer.Typer(
 )
 
 
-def command(name: str | None = None, *, takes_job: bool = False) -> Callable[[Command], Command]:
+def command(*, takes_job: bool = False) -> Callable[[Command], Command]:
     """Add a command. With `takes_job`, the options that it does not know are among the job's arguments."""
-
-    def register(function: Command) -> Command:
-        settings = PASSES_ARGUMENTS_ON if takes_job else {}
-        return app.command(name, context_settings=settings)(reporting_errors(function))
-
-    return register
+    register = app.command(context_settings={"ignore_unknown_options": takes_job})
+    return lambda function: register(_reporting_errors(function))
 
 
-def reporting_errors(function: Command) -> Command:
+def _reporting_errors(function: Command) -> Command:
     """Errors go to stderr without flowmr's frames, and as JSON to stdout too if `as_json` is set."""
 
     @functools.wraps(function)
@@ -69,8 +64,6 @@ def print_json(value: Any) -> None:
 
 
 def _reader_has_gone() -> bool:
-    import select
-
     watch = select.poll()
     watch.register(sys.stdout, select.POLLERR)
     return bool(watch.poll(0))

@@ -1,4 +1,4 @@
-"""The command that tries a job on a sample."""
+"""`flowmr check`, which tries a job on a sample."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The commands that run a job here, or show what it would do."""
+"""`flowmr run` and `flowmr explain`."""
 
 import sys
 from collections.abc import Iterator, Sequence

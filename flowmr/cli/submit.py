@@ -1,4 +1,4 @@
-"""The commands that submit a job, and follow it by its id."""
+"""`flowmr submit`, and the commands that follow a job by its id."""
 
 from collections import Counter
 from functools import partial

@@ -13,7 +13,6 @@ from flowmr.driver import actions
 from flowmr.driver.session import current_session
 from flowmr.dsl.base import Chain, T_co, U, at_least, label
 from flowmr.dsl.job import Job
-from flowmr.io.commit.targets import open_sink
 from flowmr.io.formats import tables
 from flowmr.io.sink import Sink
 from flowmr.plan import nodes
@@ -46,6 +45,8 @@ class Actions(Chain[T_co]):
         **options: Any,
     ) -> Job:
         """`write` without running."""
+        from flowmr.io.commit.targets import open_sink
+
         if not isinstance(target, Sink):
             target = open_sink(target, format, overwrite, **options)
         elif format or overwrite or options:

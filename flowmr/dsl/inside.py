@@ -1,4 +1,4 @@
-"""What a function can ask of flowmr while it runs."""
+"""`count` and `context`, which a function calls while it runs."""
 
 from flowmr.driver.session import current_settings
 from flowmr.runtime.task.state import Context, current_task

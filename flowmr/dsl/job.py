@@ -7,7 +7,6 @@ from flowmr.driver.commit import write_all
 from flowmr.driver.session import current_session
 from flowmr.dsl.base import at_least
 from flowmr.plan.graph import Plan
-from flowmr.planner.explain import explain
 from flowmr.report.result import Result
 
 if TYPE_CHECKING:
@@ -36,10 +35,12 @@ class Job:
 
     def explain(self) -> str:
         """The plan and its stages. Nothing runs."""
+        from flowmr.planner.explain import explain
+
         return explain(current_session().needed([self.plan]))
 
     def _repr_svg_(self) -> str:
-        from flowmr.report.drawing import draw_plan
+        from flowmr.report.diagram import draw_plan
 
         return draw_plan(current_session().needed([self.plan]))
 

@@ -28,7 +28,7 @@ class RecordSteps(Chain[T_co]):
         >>> Pipeline.from_items(["1", "2"]).map(int).collect()
         [1, 2]
         """
-        return self._call(nodes.Map, "map", capture("map", _of_one_record("map", f)), on_error)
+        return self._call(nodes.Map, "map", f, on_error)
 
     def flat_map(self, f: Callable[[T_co], Iterable[U]], on_error: OnError = "fail") -> "Pipeline[U]":
         """The items of what `f` returns for each record.
@@ -36,9 +36,7 @@ class RecordSteps(Chain[T_co]):
         >>> Pipeline.from_items(["a b", "c"]).flat_map(str.split).collect()
         ['a', 'b', 'c']
         """
-        return self._call(
-            nodes.FlatMap, "flat_map", capture("flat_map", _of_one_record("flat_map", f)), on_error
-        )
+        return self._call(nodes.FlatMap, "flat_map", f, on_error)
 
     def filter(self, f: Callable[[T_co], object], on_error: OnError = "fail") -> "Pipeline[T_co]":
         """The records for which `f` is true.
@@ -46,9 +44,7 @@ class RecordSteps(Chain[T_co]):
         >>> Pipeline.from_items(range(5)).filter(lambda n: n % 2).collect()
         [1, 3]
         """
-        return self._call(
-            nodes.Filter, "filter", capture("filter", _of_one_record("filter", f), may_yield=False), on_error
-        )
+        return self._call(nodes.Filter, "filter", f, on_error)
 
     @overload
     def key_by(self, key: Callable[[T_co], K]) -> "Pipeline[tuple[K, T_co]]": ...
@@ -151,7 +147,7 @@ class RecordSteps(Chain[T_co]):
         return self._then(nodes.Sample(label("sample", fraction), float(fraction), seed))
 
     def repartition(self, n: int) -> "Pipeline[T_co]":
-        """The records, dealt evenly to `n` tasks. Every record crosses an exchange.
+        """The records, spread evenly over `n` tasks. Every record crosses an exchange.
 
         >>> Pipeline.from_items(range(6)).repartition(3).map_partitions(lambda ns: ["task"]).count()
         3
@@ -168,23 +164,15 @@ class RecordSteps(Chain[T_co]):
         return self._then(nodes.Cache(label("cache")))
 
     def _call(
-        self,
-        kind: type[nodes.Map | nodes.FlatMap | nodes.Filter],
-        name: str,
-        function: Function,
-        on_error: OnError,
+        self, kind: type[nodes.Map | nodes.FlatMap | nodes.Filter], step: str, f: Any, on_error: OnError
     ) -> "Pipeline[Any]":
-        return self._then(kind(label(name, function), function, skips(on_error)))
-
-
-def _of_one_record(step: str, f: Any) -> Any:
-    """Hadoop's and mrjob's mappers take a key and a value."""
-    if isinstance(f, FunctionType | MethodType) and not accepts(f, 1):
-        raise PlanError(
-            f"{step} calls {name_of(f)} with one argument, the record, and {name_of(f)} cannot take that. "
-            "A line comes without a key, and a pair as one tuple: key, value = record"
-        )
-    return f
+        if isinstance(f, FunctionType | MethodType) and not accepts(f, 1):  # such as mapper(key, value)
+            raise PlanError(
+                f"{step} calls {name_of(f)} with one argument, the record, and {name_of(f)} cannot take "
+                "that. A line comes without a key, and a pair as one tuple: key, value = record"
+            )
+        function = capture(step, f, may_yield=kind is not nodes.Filter)
+        return self._then(kind(label(step, function), function, skips(on_error)))
 
 
 def _selection(half: Any) -> Function | nodes.Columns:

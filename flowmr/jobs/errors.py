@@ -1,4 +1,4 @@
-"""What can be wrong with a call for a job, and how any failure is told."""
+"""The errors of running and submitting jobs, and the message and exit code of any failure."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Turns the events of a process's jobs into one account."""
+"""Adds up the stages, counters and paths of a process's jobs, for their status."""
 
 from collections import Counter
 from dataclasses import replace

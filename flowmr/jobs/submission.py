@@ -1,4 +1,4 @@
-"""All that a job needs in another process, and how it gets there."""
+"""Pickles a job with its code and settings, and submits it to a cluster or a detached process."""
 
 import io
 import logging

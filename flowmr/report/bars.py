@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -15,33 +15,19 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from flowmr.report.figures import duration, rounded
+from flowmr.report.events import StageProgress
+from flowmr.report.formatting import duration, rounded
 from flowmr.runtime.task.profiler import frames_by_thread
 from flowmr.runtime.task.terminal import ERASE_BELOW, RESTORE_CURSOR, SAVE_CURSOR
 
-if TYPE_CHECKING:
-    from flowmr.report.events import StageProgress
-
-Rows = Sequence[tuple["StageProgress", int]]
+Rows = Sequence[tuple[StageProgress, int]]
 """Stages, each with the number of its round."""
 
 _DOWN = "\x1bD"
 _NOTEBOOK_WIDTH = 110
 
 
-class Screen(Protocol):
-    period: float
-
-    def show(self, rows: Rows, last: bool = False) -> None: ...
-
-
-def screen_for(in_notebook: bool, on_terminal: bool) -> Screen:
-    if in_notebook:
-        return _Notebook()
-    return _Terminal() if on_terminal else _Log()
-
-
-class _Terminal:
+class Terminal:
     """Draws below the cursor and puts it back. rich's `Live` would erase what workers have printed."""
 
     period = 0.125
@@ -65,7 +51,7 @@ class _Terminal:
         console.file.flush()
 
 
-class _Notebook:
+class Notebook:
     period = 0.5
 
     def __init__(self) -> None:
@@ -79,7 +65,7 @@ class _Notebook:
             self._output = display(_table(rows, _NOTEBOOK_WIDTH), display_id=True)
 
 
-class _Log:
+class Log:
     period = 10.0
 
     def show(self, rows: Rows, last: bool = False) -> None:
@@ -113,12 +99,12 @@ def _table(rows: Rows, width: int) -> Table:
     return table
 
 
-def _title(stage: "StageProgress", round_number: int) -> str:
+def _title(stage: StageProgress, round_number: int) -> str:
     name = "".join(character if character.isprintable() else "?" for character in stage.name)
     return name if round_number == 1 else f"×{round_number} {name}"
 
 
-def _figures(stage: "StageProgress") -> list[str]:
+def _figures(stage: StageProgress) -> list[str]:
     seconds = (stage.finished or time.time()) - stage.started
     return [
         f"{stage.tasks_done:,}/{stage.tasks:,} tasks",

@@ -11,13 +11,13 @@ from flowmr.report.result import Result
 from flowmr.runtime.failures import Failure
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ActionStarted:
     settings: Settings
     prints_records: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ActionEnded:
     """It has finished or failed, or has begun to hand its records to the caller's loop."""
 
@@ -43,7 +43,7 @@ class StageProgress:
     """It only samples or counts what a later stage reads again, so its counters are not the job's."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class StageEvent:
     stage: StageProgress
 
@@ -56,7 +56,7 @@ class TaskFinished(StageEvent):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class TaskRetried(StageEvent):
     task: int
     reason: str
@@ -66,14 +66,14 @@ class StageFinished(StageEvent):
     """It does not come for a stage that fails, or that `take` stops early."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ResultReady:
     """An output has been committed."""
 
     result: Result
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class JobFinished:
     """The stages of any action have run. Its results come from the `last` ones."""
 
@@ -81,7 +81,7 @@ class JobFinished:
     last: Sequence[StageOutput]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class StepFailure:
     """A function has raised, and the job is about to fail. Listeners may add `hints` to the `message`."""
 

@@ -3,25 +3,22 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
 from flowmr.core.errors import OutputError
 from flowmr.core.secrets import redact
-from flowmr.report.drawing import Card, Row, draw
-from flowmr.report.figures import counted, duration
+from flowmr.report.diagram import Card, Row, draw
+from flowmr.report.formatting import counted, duration
 from flowmr.report.rendering import render
-from flowmr.report.sections import Section, sections_of, setbacks_of
+from flowmr.report.result import Result, StepStats
+from flowmr.report.sections import Section, retries_by_reason, sections_of
 from flowmr.report.timeline import WIDTH, Timeline
-
-if TYPE_CHECKING:
-    from flowmr.report.result import Result, StepStats
 
 _OPENING = b"<!doctype html>\n<!-- flowmr report -->"
 
 
-def write_report(result: "Result", path: str | os.PathLike[str]) -> None:
+def write_report(result: Result, path: str | os.PathLike[str]) -> None:
     target = check_target(path)
     page = _page(result)
     try:
@@ -48,7 +45,7 @@ def check_target(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _page(result: "Result") -> str:
+def _page(result: Result) -> str:
     sections = sections_of(result.stages)
     counted_sections = [section for section in sections if not section.last.looks_ahead]
     timeline = Timeline(sections)
@@ -69,13 +66,13 @@ def _page(result: "Result") -> str:
         slowest=slowest,
         most_keyed=max(keyed, key=_key_rank, default=None),
         most_skewed=max(sections, key=_time_lost_to_skew),
-        setbacks=setbacks_of(sections),
+        retry_reasons=retries_by_reason(sections),
         counters=sorted(result.counters.items(), key=lambda pair: str(pair[0])),
         rejected=result.rejected,
     )
 
 
-def _card(section: Section, slowest: "StepStats | None") -> Card:
+def _card(section: Section, slowest: StepStats | None) -> Card:
     rows = [
         Row(
             step.name,

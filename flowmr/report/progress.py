@@ -14,7 +14,7 @@ _MOMENT = 1.0
 _MOST_ROWS = 8
 
 
-class _Painter(threading.Thread):
+class _Redrawer(threading.Thread):
     """Redraws from a thread of its own, since the job's may be busy with a task or with the user's code."""
 
     def __init__(self, in_notebook: bool) -> None:
@@ -32,9 +32,9 @@ class _Painter(threading.Thread):
         if self.ended.wait(_MOMENT):
             return
         try:
-            from flowmr.report.bars import screen_for
+            from flowmr.report.bars import Log, Notebook, Terminal
 
-            screen = screen_for(self._in_notebook, _is_terminal())
+            screen = Notebook() if self._in_notebook else Terminal() if _is_terminal() else Log()
             while not self.ended.is_set():
                 screen.show(self._rows)
                 self.ended.wait(screen.period)
@@ -54,7 +54,7 @@ class ProgressDisplay:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._showing: tuple[ActionStarted, _Painter] | None = None
+        self._showing: tuple[ActionStarted, _Redrawer] | None = None
         self._undo = ExitStack()
 
     @property
@@ -69,16 +69,16 @@ class ProgressDisplay:
                     self._start(event)
             elif isinstance(event, StageStarted):
                 self._showing[1].add(event.stage)
-            elif event == ActionEnded(self._showing[0]):
+            elif isinstance(event, ActionEnded) and event.start is self._showing[0]:
                 self._showing = None
                 self._undo.close()
 
     def _start(self, action: ActionStarted) -> None:
-        self._showing = action, (painter := _Painter(_in_notebook()))
+        self._showing = action, (redrawer := _Redrawer(_in_notebook()))
         self._undo.enter_context(printing_over_bars(self.has_bars))
-        painter.start()
-        self._undo.callback(painter.join)
-        self._undo.callback(painter.ended.set)
+        redrawer.start()
+        self._undo.callback(redrawer.join)
+        self._undo.callback(redrawer.ended.set)
 
 
 def _is_wanted(action: ActionStarted) -> bool:

@@ -1,11 +1,11 @@
-"""The templates. Every value that goes into one is escaped."""
+"""Renders the templates. Every value that goes into one is escaped."""
 
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
-from flowmr.report.figures import clipped, counted, duration, number
+from flowmr.report.formatting import clipped, counted, duration, number
 
 COLOURS = ("#2f6fde", "#0f9d8a", "#8a55d6", "#d98a0b", "#c2479a", "#5b8c1f", "#1c93b8", "#75808f")
 """One for each stage, in turn. Red is kept for lost attempts."""

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median_low
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from flowmr.report.rendering import COLOURS
-
-if TYPE_CHECKING:
-    from flowmr.report.result import LostAttempt, StageStats, StepStats, TaskStats
+from flowmr.report.result import LostAttempt, StageStats, StepStats, TaskStats
 
 _MOST_UNFOLDED = 12
 _MOST_BARS = 64
@@ -30,7 +28,7 @@ class Section:
     """A stage, or all the rounds of one."""
 
     number: int
-    rounds: "list[StageStats]"
+    rounds: list[StageStats]
     inputs: list[int]
 
     @property
@@ -38,20 +36,20 @@ class Section:
         return COLOURS[(self.number - 1) % len(COLOURS)]
 
     @property
-    def last(self) -> "StageStats":
+    def last(self) -> StageStats:
         """The round whose partitions and keys are shown."""
         return self.rounds[-1]
 
     @cached_property
-    def tasks(self) -> "list[TaskStats]":
+    def tasks(self) -> list[TaskStats]:
         return [task for stage in self.rounds for task in stage.tasks]
 
     @cached_property
-    def lost_attempts(self) -> "list[LostAttempt]":
+    def lost_attempts(self) -> list[LostAttempt]:
         return [attempt for stage in self.rounds for attempt in stage.lost_attempts]
 
     @cached_property
-    def steps(self) -> "list[StepStats]":
+    def steps(self) -> list[StepStats]:
         each_step = zip(*(stage.steps for stage in self.rounds), strict=True)
         return [replace(same[0], seconds=sum(step.seconds for step in same)) for same in each_step]
 
@@ -79,7 +77,7 @@ class Section:
         return bars
 
 
-def sections_of(stages: "Sequence[StageStats]") -> list[Section]:
+def sections_of(stages: Sequence[StageStats]) -> list[Section]:
     sections: dict[object, Section] = {}
     numbers: list[int] = []
     for index, stage in enumerate(stages):
@@ -93,8 +91,8 @@ def sections_of(stages: "Sequence[StageStats]") -> list[Section]:
     return list(sections.values())
 
 
-def setbacks_of(sections: Sequence[Section]) -> list[tuple[Section, str, list[int]]]:
-    """Each reason for a retry, with the tasks that it befell, commonest first."""
+def retries_by_reason(sections: Sequence[Section]) -> list[tuple[Section, str, list[int]]]:
+    """Each reason for a retry, with its tasks, commonest first."""
     tasks: dict[tuple[Section, str], list[int]] = defaultdict(list)
     for section in sections:
         for attempt in section.lost_attempts:

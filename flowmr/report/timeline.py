@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flowmr.report.figures import counted, duration
+from flowmr.report.formatting import counted, duration
 from flowmr.report.sections import Section
 
 WIDTH = 1000

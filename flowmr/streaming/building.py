@@ -23,13 +23,13 @@ from flowmr.plan import nodes
 from flowmr.plan.graph import Plan
 from flowmr.runtime.operators.pipe import encoded
 from flowmr.runtime.task.state import TaskState
-from flowmr.streaming.design import Design
-from flowmr.streaming.layout import Cut
+from flowmr.streaming.job_steps import JobSteps
 from flowmr.streaming.lines import Lines, blocks_in
 from flowmr.streaming.paths import Nesting, alternatives_of, comma_list, plain
 from flowmr.streaming.programs import Program, Programs, known_class
 from flowmr.streaming.properties import Properties
-from flowmr.streaming.source import Feeding, Splitting, TextInput
+from flowmr.streaming.shuffle_spec import Cut
+from flowmr.streaming.source import MapperInput, Splitting, TextInput
 from flowmr.streaming.task_environment import JobResources
 from flowmr.streaming.tasks import BlockWriter
 
@@ -82,8 +82,8 @@ def steps(lines: Pipeline[Any], **options: Unpack[Options]) -> Pipeline[str]:
     if not isinstance(lines, Pipeline):
         raise PlanError(f"steps needs a Pipeline of lines, not a {type(lines).__name__}")
     name = label("lines to bytes")
-    design, _ = _design(options, {}, name.site)
-    blocks = design.lay_on(lines.plan.then(nodes.Transform(name, _AsBlocks(name))))
+    job_steps, _ = _job_steps(options, {}, name.site)
+    blocks = job_steps.added_to(lines.plan.then(nodes.Transform(name, _AsBlocks(name))))
     return Pipeline(blocks.then(nodes.Transform(label("bytes to lines"), _as_lines)))
 
 
@@ -105,10 +105,10 @@ def build_job(
         "mapreduce.input.fileinputformat.inputdir": redact(",".join(listed(input)))[:_LONGEST_PATH_LIST],
         "mapreduce.output.fileoutputformat.outputdir": redact(target),
     }
-    design, given = _design(options, places, site)
+    job_steps, given = _job_steps(options, places, site)
     storage = options.get("storage_options", {})
-    feeding, cut = _feeding(kind, design, given)
-    source = TextInput(addresses, _nesting(given), _splitting(kind, design, given), feeding, storage)
+    mapper_input, cut = _mapper_input(kind, job_steps, given)
+    source = TextInput(addresses, _nesting(given), _splitting(kind, job_steps, given), mapper_input, storage)
     blocks = Plan(nodes.Read(nodes.Label(source.describe(), site), source))
     sink = FileSink(
         target,
@@ -120,11 +120,11 @@ def build_job(
         marker=given.switch("mapreduce.fileoutputcommitter.marksuccessfuljobs", True),
         join_small=False,
     )
-    last = design.lay_on(blocks, cut, by_offset=kind != "pairs" and design.is_identity)
+    last = job_steps.added_to(blocks, cut, by_offset=kind != "pairs" and job_steps.is_identity)
     return Job(last.then(nodes.Write(nodes.Label(sink.describe(), site), sink)))
 
 
-def _design(options: Options, places: Mapping[str, str], site: str) -> tuple[Design, Properties]:
+def _job_steps(options: Options, places: Mapping[str, str], site: str) -> tuple[JobSteps, Properties]:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise PlanError(
             f"There is no option {min(unknown)!r}. {suggest(min(unknown), Options.__annotations__)}"
@@ -158,7 +158,7 @@ def _design(options: Options, places: Mapping[str, str], site: str) -> tuple[Des
     shipped = {os.path.realpath(address): name for address, name in map(address_and_name, files)}
     variables = {name: str(value) for name, value in options.get("env", {}).items()}
     resources = JobResources(given, variables, *_side_files(files, archives, storage))
-    return Design(resources, Programs(given, shipped, site), mapper, combiner, reducer), given
+    return JobSteps(resources, Programs(given, shipped, site), mapper, combiner, reducer), given
 
 
 def _side_files(
@@ -177,20 +177,20 @@ def _paths_in(paths: str) -> list[str]:
     return [paths] if os.path.exists(paths) else comma_list(paths)
 
 
-def _feeding(kind: str, design: Design, given: Properties) -> tuple[Feeding, Cut | None]:
+def _mapper_input(kind: str, job_steps: JobSteps, given: Properties) -> tuple[MapperInput, Cut | None]:
     """What the mapper gets of each line and, if it is the identity, where the key of that ends."""
     cut = None
     if kind == "pairs":
         cut = Cut(given.separator("mapreduce.input.keyvaluelinerecordreader.key.value.separator")[:1])
-    if not design.mapper:
-        return (Feeding("both"), Cut()) if design.is_identity and not cut else (Feeding(), cut)
-    if (separator := design.separator("map")) is None:
-        return Feeding("key", cut), None
+    if not job_steps.mapper:
+        return (MapperInput("both"), Cut()) if job_steps.is_identity and not cut else (MapperInput(), cut)
+    if (separator := job_steps.separator("map")) is None:
+        return MapperInput("key", cut), None
     ignores_key = given.switch("stream.map.input.ignoreKey", kind == "text")
-    return Feeding("value" if ignores_key else "both", cut, separator), None
+    return MapperInput("value" if ignores_key else "both", cut, separator), None
 
 
-def _splitting(kind: str, design: Design, given: Properties) -> Splitting:
+def _splitting(kind: str, job_steps: JobSteps, given: Properties) -> Splitting:
     lines = given.number("mapreduce.input.lineinputformat.linespermap", 1, least=1)
     block_size = given.text("dfs.blocksize", given.text("fs.local.block.size", "32m"))
     return Splitting(
@@ -198,7 +198,7 @@ def _splitting(kind: str, design: Design, given: Properties) -> Splitting:
         smallest=max(given.number("mapreduce.input.fileinputformat.split.minsize", 1), 1),
         block=parse_setting("split_size", block_size, "dfs.blocksize"),
         lines_per_map=lines if kind == "lines" else None,
-        largest_first=not design.reducers,
+        largest_first=not job_steps.reducers,
     )
 
 

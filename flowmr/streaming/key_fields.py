@@ -10,7 +10,7 @@ from flowmr.core.data.columns import Numbers, bytes_of, offsets_of, to_arrow, to
 from flowmr.runtime.kernels import strings as arrays
 from flowmr.runtime.kernels.strings import Strings
 from flowmr.streaming.fields import Fields, constant, joined, slices
-from flowmr.streaming.layout import KeySpec, Shuffle
+from flowmr.streaming.shuffle_spec import KeySpec, Shuffle
 
 _HASHED_AT_ONCE = 1 << 20
 _INVERSE_OF_31 = pow(31, -1, 2**32)

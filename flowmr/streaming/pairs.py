@@ -11,7 +11,7 @@ from flowmr.core.data.columns import Numbers, bytes_of, offsets_of, to_arrow, to
 from flowmr.runtime.kernels import strings as arrays
 from flowmr.runtime.kernels.strings import Strings
 from flowmr.streaming.fields import Fields, constant, joined, slices
-from flowmr.streaming.layout import Cut
+from flowmr.streaming.shuffle_spec import Cut
 
 Rows = Any
 """A record batch of `key`, `value`, the `count` of such pairs in a row and, under a comparator, `order`."""

@@ -11,8 +11,8 @@ from flowmr.core.data.columns import Numbers, to_arrow, to_numpy
 from flowmr.runtime.kernels import strings as arrays
 from flowmr.runtime.kernels.strings import Strings
 from flowmr.streaming import key_fields
-from flowmr.streaming.layout import Cut, Shuffle
 from flowmr.streaming.pairs import Rows, cut_lines, rows_of
+from flowmr.streaming.shuffle_spec import Cut, Shuffle
 
 # What sorting takes at its worst, when all lines differ.
 _COPIES = 5
@@ -22,12 +22,12 @@ _BYTES_PER_LINE = 120
 def batches(blocks: Iterable[bytes], room: int) -> Iterator[list[Strings]]:
     """As many lines at a time as can be sorted in `room`."""
     batch: list[Strings] = []
-    weight = 0
+    size = 0
     for block in blocks:
         batch.append(arrays.lines_of(block))
-        if (weight := weight + _COPIES * len(block) + _BYTES_PER_LINE * len(batch[-1])) >= room:
+        if (size := size + _COPIES * len(block) + _BYTES_PER_LINE * len(batch[-1])) >= room:
             yield batch
-            batch, weight = [], 0
+            batch, size = [], 0
     if batch:
         yield batch
 

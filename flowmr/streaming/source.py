@@ -16,9 +16,9 @@ from flowmr.io.source import Planning, Reading, Source, Split
 from flowmr.io.storage.addresses import shown
 from flowmr.io.storage.listing import InputFile
 from flowmr.runtime.operators.pipe import LongLine, whole_lines
-from flowmr.streaming.layout import Cut
 from flowmr.streaming.lines import Lines, after_last_line, with_line_feeds
 from flowmr.streaming.paths import Nesting, find_inputs
+from flowmr.streaming.shuffle_spec import Cut
 
 _SLOP = 1.1
 """A file's last split may be this much larger than the others."""
@@ -46,7 +46,7 @@ class Splitting:
 
 
 @dataclass(frozen=True)
-class Feeding:
+class MapperInput:
     """What a mapper gets of each line. Its key is its byte offset, unless `cut` takes one from the line."""
 
     parts: Literal["value", "key", "both"] = "value"
@@ -60,7 +60,7 @@ class TextInput(Source[bytes]):
     """For each path that was given, what its braces expand to."""
     nesting: Nesting
     splitting: Splitting
-    feeding: Feeding
+    mapper_input: MapperInput
     storage_options: Mapping[str, Any] = field(repr=False)
 
     packs_splits = False
@@ -96,7 +96,7 @@ class TextInput(Source[bytes]):
 
     def batches(self, split: Split, reading: Reading) -> Iterator[Batch]:
         for offset, block in _blocks(split.detail):
-            if fed := self._fed(block, offset):
+            if fed := self._for_mapper(block, offset):
                 yield Lines(fed, Origin(reading.place))
 
     def paths(self, splits: Sequence[Split]) -> Iterable[str]:
@@ -106,8 +106,8 @@ class TextInput(Source[bytes]):
         more = f" and {len(self.addresses) - 1:,} more" if self.addresses[1:] else ""
         return f"input({shown(self.addresses[0][0])}{more})"
 
-    def _fed(self, block: bytes, offset: int) -> bytes:
-        parts, cut, separator = self.feeding.parts, self.feeding.cut, self.feeding.separator
+    def _for_mapper(self, block: bytes, offset: int) -> bytes:
+        parts, cut, separator = self.mapper_input.parts, self.mapper_input.cut, self.mapper_input.separator
         text = block.removeprefix(codecs.BOM_UTF8) if offset == 0 else block
         if not text or (cut is None and parts == "value"):
             return with_line_feeds(text)

@@ -17,8 +17,8 @@ from flowmr.io.formats.writer import Output, Writer
 from flowmr.plan.nodes import Label
 from flowmr.runtime.task.state import TaskState
 from flowmr.streaming.commands import HadoopCommand
-from flowmr.streaming.layout import Cut, Shuffle
 from flowmr.streaming.lines import Lines, blocks_in
+from flowmr.streaming.shuffle_spec import Cut, Shuffle
 from flowmr.streaming.task_environment import JobResources, TaskEnvironment
 
 if TYPE_CHECKING:
@@ -63,9 +63,9 @@ class MapTask:
             yield from (Lines(pairs.rejoined(block, self.cut, self.output_separator)) for block in blocks)
             return
         # One batch is sorted while the mapper writes the next.
-        loads = sorting.batches(blocks, min(task.room * 3 // 4, _LARGEST_SORT))
+        buffers = sorting.batches(blocks, min(task.room * 3 // 4, _LARGEST_SORT))
         sort = partial(sorting.sorted_runs, cut=self.cut, shuffle=self.shuffle)
-        for partition, rows in chain.from_iterable(_in_background(sort, loads, task)):
+        for partition, rows in chain.from_iterable(_in_background(sort, buffers, task)):
             for run in self._combined(rows, environment, task):
                 task.report.records_out += pairs.pairs_in(run)
                 for payloads in batched(merging.payloads([run], task)):

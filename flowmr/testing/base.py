@@ -10,8 +10,8 @@ from flowmr.core.errors import PlanError
 from flowmr.core.settings.values import Settings
 from flowmr.driver.session import pinned
 from flowmr.dsl.pipeline import Pipeline
-from flowmr.testing.commands import as_line, streamed
-from flowmr.testing.inputs import Given
+from flowmr.testing.commands import as_line
+from flowmr.testing.inputs import DriverInput
 from flowmr.testing.matching import counter_problems, record_problems
 from flowmr.testing.outputs import Format, run_all
 
@@ -25,13 +25,15 @@ class Driver:
 
     def __init__(self, input_names: Sequence[str] = ("input",)) -> None:
         self.counters: Counter[str] = Counter()
-        self._inputs = {name: Given() for name in input_names}
+        self._inputs = {name: DriverInput() for name in input_names}
         self._expected: dict[str | None, list[Any]] = defaultdict(list)
         self._expected_counters: dict[str, int] = {}
         self._strict = False
         self._params: dict[str, Any] = {}
         self._format: Format | None = None
         self._streaming: dict[str, Any] = {}
+        self._gives_lines = False
+        """Whether the last step that was built is a command."""
 
     def with_input(self, record: Any, value: Any = _ALONE, /, *, to: str | None = None) -> Self:
         """Add one record or, given a key and a value, their pair. `to` names one of several inputs."""
@@ -92,7 +94,7 @@ class Driver:
         outputs = self._outputs()
         if unknown := self._expected.keys() - outputs.keys():
             raise PlanError(_wrong_name("output", "of", unknown.pop(), [name for name in outputs if name]))
-        if self._gives_lines():
+        if self._gives_lines:
             self._expected[None] = list(map(as_line, self._expected[None]))
         problems = [
             f"{name}: {problem}" if name else problem
@@ -110,12 +112,14 @@ class Driver:
     def _build(self, inputs: Mapping[str, Pipeline[Any]]) -> Outputs:
         raise NotImplementedError
 
-    def _gives_lines(self) -> bool:
-        """Whether a command has the last word."""
-        return False
-
     def _commands(self, lines: Pipeline[Any], **programs: Any) -> Pipeline[str]:
-        return streamed(lines, self._params, self._streaming | programs)
+        """They get the params as Hadoop's properties, which is to say in their environment."""
+        from flowmr.streaming import steps
+
+        options = self._streaming | programs
+        options["properties"] = {**self._params, **options.get("properties", {})}
+        self._gives_lines = True
+        return steps(lines, **options)
 
     def _outputs(self) -> dict[str | None, list[Any]]:
         if all(given.is_empty for given in self._inputs.values()):
@@ -134,7 +138,7 @@ class Driver:
             records, self.counters = run_all(list(pipelines.values()), self._format)
         return dict(zip(pipelines, records, strict=True))
 
-    def _input(self, name: str | None) -> Given:
+    def _input(self, name: str | None) -> DriverInput:
         if name is None and len(self._inputs) == 1:
             (name,) = self._inputs
         if name is None or name not in self._inputs:

@@ -1,11 +1,10 @@
 """Streaming commands as a driver's mapper, combiner or reducer."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from flowmr.core.data.batch import Batch
-from flowmr.dsl.pipeline import Pipeline
 from flowmr.io.formats.text import encode_lines
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -15,14 +14,6 @@ def is_command(step: Any) -> bool:
     if isinstance(step, list | tuple):
         return bool(step) and all(isinstance(word, str | os.PathLike) for word in step)
     return isinstance(step, str)
-
-
-def streamed(lines: Pipeline[Any], params: Mapping[str, Any], options: Mapping[str, Any]) -> Pipeline[str]:
-    """Commands get `params` as Hadoop's properties, which is to say in their environment."""
-    from flowmr.streaming import steps
-
-    merged: Any = {**options, "properties": {**params, **options.get("properties", {})}}
-    return steps(lines, **merged)
 
 
 def key_and_value(line: str) -> tuple[str, str]:

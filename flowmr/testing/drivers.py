@@ -34,9 +34,6 @@ class MapDriver(Driver):
             return self._commands(inputs["input"], mapper=self._mapper, reducers=0)
         return inputs["input"].map(self._mapper)
 
-    def _gives_lines(self) -> bool:
-        return is_command(self._mapper)
-
 
 class ReduceDriver(Driver):
     """Runs a reducer on each input, a key with its values, in the order given.
@@ -59,9 +56,6 @@ class ReduceDriver(Driver):
             return self._commands(inputs["input"].map_values(_each), reducer=self._reducer)
         groups = inputs["input"].plan.then(nodes.Transform(nodes.Label("the test's groups"), _keyed))
         return Grouped(groups).reduce(self._reducer)
-
-    def _gives_lines(self) -> bool:
-        return is_command(self._reducer)
 
 
 class _Stage(NamedTuple):
@@ -118,7 +112,10 @@ class MapReduceDriver(Driver):
             "reducer": stage.reducer,
             "combiner": stage.combiner if is_command(stage.combiner) else None,
         }
-        streams = _streams([mapper for _, mapper in inputs], stage)
+        # Whether the shuffle and the reducer are Streaming's.
+        streams = is_command(stage.reducer) or (
+            stage.reducer is None and all(is_command(mapper) for _, mapper in inputs)
+        )
         if streams and stage.sort_by:
             raise PlanError("A command's values are ordered by Hadoop's key fields: use with_streaming")
         if is_command(stage.combiner) and not streams:
@@ -128,17 +125,13 @@ class MapReduceDriver(Driver):
             return self._commands(inputs[0][0], mapper=inputs[0][1], **programs)
         first, *others = (self._mapped(records, mapper, streams) for records, mapper in inputs)
         pairs = first.union(*others).combine(stage.combiner) if python_combines else first.union(*others)
+        self._gives_lines = streams
         return self._commands(pairs, **programs) if streams else _reduced(pairs, stage)
 
     def _mapped(self, records: Pipeline[Any], mapper: Any, to_command: bool) -> Pipeline[Any]:
         if is_command(mapper):
             return self._commands(records, mapper=mapper, reducers=0).map(key_and_value)
         return records if to_command and mapper is None else records.map(mapper or as_pair)
-
-    def _gives_lines(self) -> bool:
-        if self._later:
-            return _streams([self._later[-1][0]], self._later[-1][1])
-        return _streams(self._mappers.values(), self._first)
 
 
 class PipelineDriver(Driver):
@@ -179,11 +172,6 @@ def _group(record: Any) -> tuple[Any, list[Any]]:
 
 def _each(values: list[Any]) -> Iterator[Any]:
     yield from values
-
-
-def _streams(mappers: Iterable[Any], stage: _Stage) -> bool:
-    """Whether the shuffle and the reducer are Streaming's."""
-    return is_command(stage.reducer) or (stage.reducer is None and all(map(is_command, mappers)))
 
 
 def _reduced(pairs: Pipeline[Any], stage: _Stage) -> Pipeline[Any]:

@@ -17,7 +17,7 @@ class _File:
 
 
 @dataclass
-class Given(Source[Any]):
+class DriverInput(Source[Any]):
     """One input. Each of its files is one task."""
 
     packs_splits = False

@@ -16,7 +16,7 @@ class Format(NamedTuple):
     options: Mapping[str, Any]
 
 
-class _Gathering(Sink[Any]):
+class _ListSink(Sink[Any]):
     """The records reach it in blocks, so they make the round trip that they would on a cluster."""
 
     on_driver = True
@@ -35,7 +35,7 @@ def run_all(
     pipelines: Sequence[Pipeline[Any]], format: Format | None
 ) -> tuple[list[list[Any]], Counter[str]]:
     if format is None:
-        sinks = [_Gathering() for _ in pipelines]
+        sinks = [_ListSink() for _ in pipelines]
         results = run(*map(Pipeline.sink, pipelines, sinks))
         return [sink.records for sink in sinks], results[0].counters
     with tempfile.TemporaryDirectory(prefix="flowmr-test-") as folder:

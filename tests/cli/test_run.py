@@ -162,6 +162,8 @@ def test_explain_writes_nothing_when_threads_write_at_once():
         import flowmr, sys, threading
         sys.setswitchinterval(1e-5)
         lines, together = flowmr.Pipeline.read("in.txt"), threading.Barrier(4)
+        for _ in range(100):  # a long plan, so that explaining one overlaps the next write
+            lines = lines.map(str)
         def write(name):
             together.wait()
             lines.write(name)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import flowmr
 from flowmr.runtime.kernels import strings as arrays
 from flowmr.streaming import key_fields, pairs, sorting
-from flowmr.streaming.layout import Cut, KeySpec, Shuffle, parse_key_specs
+from flowmr.streaming.shuffle_spec import Cut, KeySpec, Shuffle, parse_key_specs
 
 LIB = "org.apache.hadoop.mapred.lib"
 

@@ -1,4 +1,4 @@
-"""Numbers and names, as people read them."""
+"""Formats numbers, durations and names for people to read."""
 
 
 def number(value: float) -> str:

@@ -1,4 +1,4 @@
-"""How lines become keys and values, and how keys are partitioned and ordered. These only describe it."""
+"""Describes how lines become keys and values, and how keys are partitioned and ordered."""
 
 import re
 from dataclasses import dataclass

@@ -1,10 +1,10 @@
-"""Works out from Hadoop's properties what the map and reduce tasks do, and lays those steps on a plan."""
+"""Works out from Hadoop's properties what the map and reduce tasks do, and adds those steps to a plan."""
 
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan
-from flowmr.streaming.layout import Cut, KeySpec, Shuffle, parse_key_specs
 from flowmr.streaming.programs import Program, Programs, known_class
 from flowmr.streaming.properties import unsupported
+from flowmr.streaming.shuffle_spec import Cut, KeySpec, Shuffle, parse_key_specs
 from flowmr.streaming.task_environment import JobResources
 from flowmr.streaming.tasks import Aggregate, MapTask, Reducer, ReduceTask
 
@@ -12,7 +12,7 @@ _MOST_REDUCERS = 100_000
 _MOST_KEY_FIELDS = 2**31 - 1
 
 
-class Design:
+class JobSteps:
     def __init__(
         self,
         resources: JobResources,
@@ -50,7 +50,7 @@ class Design:
             return None
         return self._given.separator(f"stream.{side}.input.field.separator", may_be_empty=True)
 
-    def lay_on(self, blocks: Plan, cut: Cut | None = None, *, by_offset: bool = False) -> Plan:
+    def added_to(self, blocks: Plan, cut: Cut | None = None, *, by_offset: bool = False) -> Plan:
         """Steps that take and give blocks of lines. `cut` is for lines that hold the input's own pairs."""
         cut, shuffle = cut or self._cut("map"), self._shuffle(by_offset)
         separator = self._given.separator("mapreduce.output.textoutputformat.separator", may_be_empty=True)
