@@ -34,6 +34,10 @@ NAMES = [
     "HF_TOKEN",
     "access_token_old",
     "auth",
+    "OPENAI_KEY",
+    "stripeKey",
+    "pass",
+    "mongo_pw",
 ]
 SECRET = [
     *({name: VALUE} for name in NAMES),
@@ -45,6 +49,9 @@ SECRET = [
     {"repository": f"https://{VALUE}@host/x.git"},
     {"source": f"https://host/a.csv?sig={VALUE}"},
     {"db": f"Server=db;Uid=me;Pwd={VALUE};"},
+    {"header": f"Authorization: Bearer {VALUE}"},
+    {"json": f'{{"user": "me", "password": "{VALUE}"}}'},
+    {"link": f"https://host/a.csv?code={VALUE}-0a1b2c"},
     {"identity": f"-----BEGIN PRIVATE KEY-----\n{'A' * 20}{VALUE}"},
 ]
 ORDINARY = {
@@ -56,6 +63,13 @@ ORDINARY = {
     "site": "https://host/list?page=2",
     "repository": "ssh://git@host/x.git",
     "where": "key=value",
+    "url": "https://host/d?date=2024-01-01&author=somebody",
+    "start_token": "<s>",
+    "separator_token": "[SEP]",
+    "credentials_file": "/etc/app.json",
+    "text_key": "body",
+    "SORT_KEY": "day",
+    "prompt": "Enter the password: then wait",
 }
 
 

@@ -8,15 +8,26 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-_PASSWORD = r"secret(?!ar|io)|passw|pass.?phrase|pwd$|(db|pg|sql|redis|smtp|ftp|user|admin).?pass$"
+_PASSWORD = r"secret(?!ar|io)|passw|pass.?phrase|pwd$|(^|[\W_]|db|pg|sql|redis|smtp|ftp|user|admin)(pass|pw)$"
 _NAME = (
-    rf"(?i){_PASSWORD}|credential|authoriz|connection.?string|[._]sas[._]|(^|[\W_])(auth|bearer|jwt)$"
+    rf"(?i){_PASSWORD}|credential|authoriz(?!ed)|connection.?string|[._]sas[._]|(^|[\W_])auth.header"
+    r"|(^|[\W_])(auth|bearer|jwt|cookie|pat|sas)$|(?-i:^[A-Z\d_]+_KEY$)"
     r"|(api|access|account|private|signing|encryption|license|subscription|ssh|azure.storage).?key(?!word)"
-    r"|token($|\.|_?\d)|(session|sas|auth|access|api|github|refresh|bearer).?token(?!i[sz])"
+    r"|token($|\.|_?\d|_value)|(session|sas|auth|access|api|github|refresh|bearer).?token(?!i[sz])"
 )
-_TOKEN_OF_TEXT = r"(?i)(bos|eos|pad|unk|sep|cls|mask|stop).token"
+# These tell where a secret is or what it is like, or name a key of records or a token of text.
+_ORDINARY_NAME = (
+    r"(?i)[\W_](file|path|dir|column|field|name|length)$"
+    r"|(^|[\W_])(bos|eos|pad|unk|sep|cls|mask|start|end|stop).?token$"
+    r"|(^|[\W_])(sort|group|join|partition|shard|primary|foreign|row|cache|object|input|output).?key$"
+)
+# Under any other name that ends in "key", a value is a secret unless it could name a column or a file.
+_KEY = r"[^\W_][\W_](?i:key)$|[a-z]Key$"
+_COLUMN_OR_FILE = r"[A-Za-z_ .]{1,24}\d?|[\w/.=-]+\.[a-z]{2,7}"
+_MARKUP = r"<[^<>]*>|\[[A-Z]+\]"  # a token of text
 # Among the options of a store or a URL, a key is never a column to sort by.
-_NAME_IN_STORAGE = r"(?i)key|auth|token|^sig(nature)?$"
+_NAME_IN_STORAGE = r"(?i)key(?!word)|auth(?!ors?$)|token|(^|-)sig(nature)?$"
+_RANDOM = r"(?=.*\d)(?=.*[A-Za-z])[\w%+/=-]{16,}"
 _PUBLIC_OPTION = "endpoint|region|account_name|host|project"
 _WAYS_TO_SIGN_IN = {"anon", "browser", "cache", "cloud", "google_default"}  # what gcsfs takes as a token
 _VARIABLES = (
@@ -33,7 +44,7 @@ _VARIABLES = (
 _SHORTEST_TO_SEARCH = 6
 """A shorter value could be anywhere by chance."""
 _SHORTEST_UNNAMED = 8
-"""A shorter user or query value, as in `git@` or `?page=2`, is a secret only if its name says so."""
+"""A shorter user or bare query, as in `git@` or `?raw`, is no secret."""
 _SHORTEST_VARIABLE = 20
 """A shorter value is a stand-in for tests, such as "minioadmin"."""
 
@@ -43,6 +54,7 @@ _QUERY = re.compile(r"((?:(?<=http)|(?<=https))://[^\s?]*|://[^\s?]*(?=\?[^\s'\"
 # In these, what stands before the @ is a container's name.
 _AZURE = ("abfs", "abfss", "az", "wasb", "wasbs")
 _ASSIGNED = r"(?<![\w.-])([\w.-]+)=([^;&,\s]+)"
+_HEADER = r"(?m)^([\w-]+): *(?:(?:Bearer|Basic|Token) +)?(\S+)$"
 _QUOTED = r"""(?<![\w.-])([\w.-]+)(["']?\]?\s*[:=]\s*[bfr]?)(["'])(.*?)\3"""
 _PRIVATE_KEY = rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\n)+[A-Za-z0-9+/]{16}"
 # Code may build a URL from a template, which holds no password.
@@ -57,7 +69,7 @@ def is_secret_name(name: object, *, in_storage: bool = False) -> bool:
     name = str(name)
     if in_storage and re.search(_NAME_IN_STORAGE, name):
         return True
-    return bool(re.search(_NAME, name)) and not re.fullmatch(_TOKEN_OF_TEXT, name)
+    return bool(re.search(_NAME, name)) and not re.search(_ORDINARY_NAME, name)
 
 
 def secrets_in(value: object, name: object = "", *, in_storage: bool = False) -> Iterator[str]:
@@ -76,7 +88,7 @@ def secrets_in(value: object, name: object = "", *, in_storage: bool = False) ->
                 yield from secrets_in(part, name, in_storage=in_storage)
     elif isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode(errors="surrogateescape")
-        if is_named and text and not (in_storage and text in _WAYS_TO_SIGN_IN):
+        if _is_secret(str(name), text, in_storage) and not (in_storage and text in _WAYS_TO_SIGN_IN):
             yield text
         yield from _secrets_in_text(text)
     # A small number under the name "password" is more likely that word's count.
@@ -136,18 +148,30 @@ def redact_storage_error(text: str, url: str, options: Mapping[str, Any]) -> str
     return redact(text)
 
 
+def _is_secret(name: str, text: str, in_storage: bool = False) -> bool:
+    if not text or re.fullmatch(_MARKUP, text):
+        return False
+    is_key = re.search(_KEY, name) and not re.search(_ORDINARY_NAME, name)
+    return is_secret_name(name, in_storage=in_storage) or bool(
+        is_key and not re.fullmatch(_COLUMN_OR_FILE, text)
+    )
+
+
 def _secrets_in_text(text: str) -> Iterator[str]:
-    """Those that show by their form: in a URL, in a connection string, or as a private key."""
+    """Those that show by their form: in a URL, a connection string, a header or JSON, or as a private key."""
     if "://" in text:
         for user in _users(text):
             if ":" in user or len(user) >= _SHORTEST_UNNAMED:
                 yield from filter(None, [user, user.partition(":")[2]])
         for name, value in _query_pairs(text):
-            if len(value) >= _SHORTEST_UNNAMED or (value and is_secret_name(name, in_storage=True)):
+            is_bare = name == value and len(value) >= _SHORTEST_UNNAMED
+            if is_bare or _is_secret(name, value, in_storage=True) or re.fullmatch(_RANDOM, value):
                 yield value
-    if "=" in text:
-        pairs = re.findall(_ASSIGNED, text)
-        yield from (value for name, value in pairs if name == "sig" or is_secret_name(name))
+    if "=" in text or ":" in text:
+        pairs = [found for form in (_ASSIGNED, _HEADER, _QUOTED) for found in re.findall(form, text)]
+        yield from (value for name, *_, value in pairs if name == "sig" or _is_secret(name, value))
+    if text.startswith("Bearer ") and re.fullmatch(r"[\w.~+/=-]{8,}", token := text.removeprefix("Bearer ")):
+        yield token
     if "PRIVATE KEY" in text and has_private_key(text.encode(errors="replace")):
         yield text
 

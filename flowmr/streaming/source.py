@@ -90,7 +90,9 @@ class TextInput(Source[bytes]):
         if rule.largest_first:
             ranges.sort(key=lambda each: each.start - each.end)
         return [
-            Split(each.file.name, each.end - each.start if each.file.can_seek else each.file.weight, each)
+            Split(
+                each.file.name, each.end - each.start if each.file.can_seek else each.file.decoded_size, each
+            )
             for each in ranges
         ]
 

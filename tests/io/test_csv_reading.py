@@ -120,6 +120,10 @@ def test_files_as_people_save_them(backend, save):
         ("a;b,c\n1;2,3\n", {}, "delimiter=", {"delimiter": ";"}, [{"a": "1", "b,c": "2,3"}]),
         ('a,b\n"Big" Al,1\n', {}, "quoted=False", {"quoted": False}, [{"a": '"Big" Al', "b": "1"}]),
         ("Report, May\n\na,b\nx,y\n", {}, "a title", {"skip_rows": 1}, [{"a": "x", "b": "y"}]),
+        ("Report,May 2024\na,b\n1,2\n", {}, "a title", {"skip_rows": 1}, [{"a": "1", "b": "2"}]),
+        ("Exported,2024-05-01\n\na,b\nx,y\n", {}, "a title", {"skip_rows": 1}, [{"a": "x", "b": "y"}]),
+        ("Report, May\nAcme, Inc\n\na,b\nx,1\n", {}, "a title", {"skip_rows": 2}, [{"a": "x", "b": "1"}]),
+        ("Report, Acme\n\na,b\nx,y\n", {}, "a title", {"skip_rows": 1}, [{"a": "x", "b": "y"}]),
         ("Shop,May\n,\na,b\n1,2\n", {}, "a title", {"skip_rows": 1}, [{"a": "1", "b": "2"}]),
         ("Report, May\na,b\n1,2\n", {}, "a title", {"skip_rows": 1}, [{"a": "1", "b": "2"}]),
         ("Report;\na;2024\nx;2\n", {}, "a title", {"skip_rows": 1}, [{"a": "x", "2024": "2"}]),
@@ -264,7 +268,7 @@ def test_a_last_row_named_total_is_data_if_its_numbers_show_it(save, rows, is_da
     ],
 )
 def test_totals_in_any_spelling_and_above_notes(backend, save, footer):
-    save("a.csv", "k,n\na,10\nb,20\n" + footer)
+    save("a.csv", "k,n\r\na,10\r\nb,20\r\n" + footer)
     for size in (1, 9, 20, 1000) if backend == "inline" else (9,):
         with flowmr.configure(split_size=size):
             with pytest.raises(JobError, match="total_row=") as failure:
@@ -273,6 +277,74 @@ def test_totals_in_any_spelling_and_above_notes(backend, save, footer):
             rows = Pipeline.read("a.csv", total_row="skip", types={"n": int})
             assert rows.collect() == [{"k": "a", "n": 10}, {"k": "b", "n": 20}]
             assert rows.key_by("k", "n").combine(sum).values().aggregate(sum) == 30
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "k,n\na,10\nb,20\ntotal,30\n",
+        "k,n\na,50\nb,(20)\ntotal,30\n",
+        'k,n\na,"1.200"\nb,300\ntotal,1.500\n',
+        "k,n\na,1'200.50\nb,-$300\ntotal,900.50\n",
+        "k,n\na,10.4\nb,20.4\ntotal,30.9\n",
+        'k,n\n"a, x",10\nb,20\n"Total, all",30\n',
+        "y,k,n\n2024,a,10\n2024,b,20\n2024,Total,30\n",
+        "y,k,n\nOslo,a,10\nOslo,b,20\nOslo,Sum,30\n",
+    ],
+)
+def test_other_labels_count_unless_flowmr_may_have_written_the_file(save, content):
+    assert Pipeline.read(save("a.csv", content)).count() == 3
+    assert Pipeline.read("a.csv", total_row="skip").count() == 2
+    for rows in (
+        Pipeline.read("a.csv", types={"n": str}),
+        Pipeline.read(save("b.csv", content.replace("\n", "\r\n"))),
+        Pipeline.read(save("c.csv", "\ufeff" + content)),
+        Pipeline.read(save("d.csv", content.replace(",", ";"))),
+    ):
+        with pytest.raises(JobError, match="total_row="):
+            rows.count()
+    Pipeline.read("a.csv").write("ours.csv")
+    save("out/part-00000.csv", content)
+    save("out/_SUCCESS", "")
+    assert Pipeline.read(["ours.csv", "out"], types={"n": str}).count() == 6
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Alien,1979\nTotal Recall,1990\n",
+        "HDL,50\nLDL,100\ntotal protein,7\n",
+        "ant,5\nbee,7\nsum,1\nzoo,\n",
+    ],
+)
+def test_skipping_totals_drops_no_data(save, rows):
+    assert Pipeline.read(save("a.csv", "k,n\n" + rows), total_row="skip").count() == rows.count("\n")
+
+
+def test_the_subtotals_of_sections_are_treated_alike(save):
+    save("a.csv", "k,n\na,10\nb,20\nSubtotal,30\nc,1\nd,2\nSubtotal,3\nTotal,33\n")
+    kept = [row["k"] for row in Pipeline.read("a.csv", total_row="skip")]
+    assert kept == ["a", "b", "Subtotal", "c", "d", "Subtotal"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "city, temp\nOslo,NA\nRome,21\n",
+        "city,temp\n\nOslo,NA\nRome,21\n",
+        "name,\nann,Oslo\nbob,Rome\n",
+        "city,2023,2024\nOslo,NA,NA\nRome,20,21\n",
+    ],
+)
+def test_a_header_is_no_title(save, content):
+    assert Pipeline.read(save("a.csv", content)).count() == 2
+
+
+def test_the_parts_of_an_output_are_trusted(save):
+    save("out/part-00000.tsv", 'k\tMay\na\tNA\nb\t"x\nc\ty"\nd\t1\n')
+    save("out/_SUCCESS", "")
+    assert [row["May"] for row in Pipeline.read("out")] == ["NA", "x\nc\ty", "1"]
+    assert Pipeline.read(save("a.tsv", 'k\n"x\ny"\n\n')).collect() == [{"k": "x\ny"}]
 
 
 def test_rows_below_totals_are_kept_unless_they_are_notes(save):

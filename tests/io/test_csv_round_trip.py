@@ -37,16 +37,30 @@ ACTIVE = [
 ALSO_ACTIVE = ["＝1+1", "＠SUM（1）", "\ufeff=1", "\0=1"]
 
 
+ALSO_HARMLESS = [
+    "-CHF20",
+    "-USD5",
+    "@ann (admin)",
+    "@ann thanks!",
+    "-O2",
+    "-j4",
+    "-1.5E+10 m",
+    "-10°C",
+    "-5 km/h",
+]
+FORMULAS = ["-1-A1", "-1/A1", "-1=A1", "-A:A", "@A1:B2", "-Sheet1.A1", "-2/3-B7", "- A1", "@ann +A1"]
+
+
 def values(rows):
     return [tuple(row.values()) for row in rows]
 
 
 def test_only_cells_that_could_run_are_guarded():
-    cells = [*HARMLESS, *ACTIVE, *ALSO_ACTIVE]
+    cells = [*HARMLESS, *ALSO_HARMLESS, *ACTIVE, *ALSO_ACTIVE, *FORMULAS]
     row = dict(zip(cells, cells, strict=True))
     Pipeline.from_items([row]).write("wide.csv")
     Pipeline.from_items(cells).write("long.csv")
-    expected = [*HARMLESS, *(f"'{cell}" for cell in [*ACTIVE, *ALSO_ACTIVE])]
+    expected = [*HARMLESS, *ALSO_HARMLESS, *(f"'{cell}" for cell in [*ACTIVE, *ALSO_ACTIVE, *FORMULAS])]
     with open("wide.csv", newline="") as wide, open("long.csv", newline="") as long:
         assert list(csv.reader(wide)) == [expected, expected]
         assert [cell for (cell,) in csv.reader(long)][1:] == expected
@@ -78,6 +92,10 @@ def test_tuples_come_back_whatever_the_reader_says_of_the_header(backend, target
         ([(), ()], [("",), ("",)]),
         ([("a", 1), ("b", 2), ("total", 3)], [("a", "1"), ("b", "2"), ("total", "3")]),
         ([("x", "a", 1), (None, "Total", 1)], [("x", "a", "1"), ("", "Total", "1")]),
+        (
+            [("a", "x\ty\nq\tw", 1), ("b", "", 2), ("Total", "", 3)],
+            [("a", "x\ty\nq\tw", "1"), ("b", "", "2"), ("Total", "", "3")],
+        ),
         ([("column1", "column2")] * 2, [("column1", "column2")] * 2),
         ([(1, "Open\n2\tPlain")], [("1", "Open\n2\tPlain")]),
         ([("sep=;",), ("\ufeffa",)], [("sep=;",), ("\ufeffa",)]),
@@ -88,6 +106,26 @@ def test_tuples_come_back_whatever_the_reader_says_of_the_header(backend, target
 def test_records_that_could_be_taken_for_something_else(records, rows, target):
     Pipeline.from_items(records).write(target)
     assert values(Pipeline.read(target)) == values(Pipeline.read(target, header=False)) == rows
+
+
+@pytest.mark.parametrize("name", ["", " size", "May 2024"])
+def test_our_header_is_never_taken_for_a_title(name):
+    rows = [{"k": "a", name: "NA"}, {"k": "b", name: "1"}]
+    Pipeline.from_items(rows).write("a.csv")
+    assert values(Pipeline.read("a.csv")) == values(rows)
+
+
+def test_guards_survive_the_widening_of_a_part():
+    cells = [*ACTIVE, *HARMLESS]
+    Pipeline.from_items([*({"a": cell} for cell in cells), {"b": 1}]).repartition(3).write("a.csv")
+    assert sorted(row["a"] for row in Pipeline.read("a.csv")) == sorted([*cells, ""])
+
+
+@pytest.mark.timeout(20)
+def test_long_cells_are_checked_quickly():
+    cells = [start + unit * 50_000 + "+" for start in "-@" for unit in (" ", "1", "1 ", "a ", "a-", "-", ".")]
+    Pipeline.from_items(cells).write("a.csv")
+    assert values(Pipeline.read("a.csv")) == [(cell,) for cell in cells]
 
 
 def test_a_record_like_our_header_is_kept_in_a_file_without_one():

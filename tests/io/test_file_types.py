@@ -143,11 +143,53 @@ def test_unknown_binary_data_is_refused(save):
 
 
 @pytest.mark.parametrize(
-    "line", ["PAR1", "ORC", "ORCÉ", "BZh9", "PK", "SEQ\x01a", "Obj\x011", "\0" * 20 + "log"]
+    "line", ["PAR1", "ORC", "ORCÉ", "BZh9", "PK", "SEQ\x01a", "ORC\t1x\0", "Obj\x011", "\0" * 20 + "log"]
 )
 def test_text_that_starts_like_a_signature_is_text(save, line):
     lines = [line, *["and a line of text, é"] * 3]
     assert Pipeline.read(save("a", "\n".join(lines))).collect() == lines
+
+
+@pytest.mark.parametrize("name", ["europarl.pt", "uol.com.br", "part.nc", "notes.doc"])
+def test_text_is_text_whatever_its_suffix(save, name):
+    save(name, "olá\n\x1b[0m\n")
+    assert Pipeline.read(name).collect() == Pipeline.read_text(name).collect() == ["olá", "\x1b[0m"]
+
+
+def test_a_codec_without_a_signature_is_named_by_its_suffix(save):
+    with pytest.raises(InputError, match="Brotli"):
+        Pipeline.read(save("a.csv.br", pa.compress(TEXT, "brotli", asbytes=True)), on_error="skip").count()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [(".gzip", ".gz"), (".BGZ", ".gz"), (".zstd", ".zst"), (".bzip2", ".bz2")]
+)
+def test_a_codecs_other_suffix_keeps_the_format(save, suffix, codec):
+    assert Pipeline.read(save(f"a.csv{suffix}", COMPRESS[codec](b"n\n1\n"))).collect() == [{"n": "1"}]
+
+
+def test_parquet_that_is_named_after_a_codec(save):
+    for suffix in (".snappy", ".gz", ".zst", ".br"):
+        pq.write_table(TABLE, f"a.parquet{suffix}")
+    save("a.whole.parquet.gz", gzip.compress(Path("a.parquet.gz").read_bytes()))
+    assert Pipeline.read("a.*").collect() == TABLE.to_pylist() * 5
+
+
+def test_hives_empty_file_has_no_rows(save):
+    save("hive/000000_0", b"")
+    pq.write_table(TABLE, "hive/000001_0")
+    assert Pipeline.read("hive").collect() == TABLE.to_pylist()
+
+
+@pytest.mark.parametrize(
+    "first", ["\ufeffa", "ORC\t1\0", "a\0\ufffd", "PK\x03\x04", "a\0b\0c\0d\0", "PAR1\0"]
+)
+@pytest.mark.parametrize("target", ["a.txt", "a.txt.gz", "parts"])
+def test_any_text_that_was_written_is_read_back(first, target):
+    Pipeline.from_items([first] * 4).repartition(2).write(target)
+    for size in (3, 1000):
+        with flowmr.configure(split_size=size):
+            assert Pipeline.read(target).collect() == [first] * 4
 
 
 def test_a_folder_takes_its_format_from_its_name():

@@ -12,9 +12,10 @@ import flowmr
 from flowmr import FlowError, JobError, Pipeline
 from flowmr.core.data.batch import Batch
 from flowmr.core.errors import InputError, OutputError
-from flowmr.io.commit.remote_staging import RemoteFolder
 from flowmr.io.commit.targets import open_sink
 from flowmr.io.sink import Attempt, Writing
+from flowmr.io.storage import remote
+from flowmr.io.storage.remote import RemoteStore
 from object_stores import SECRET, web_server
 
 
@@ -101,23 +102,39 @@ def test_a_missing_part_is_noticed(bucket):
         lines_of(f"{bucket.url}/out")
 
 
-@pytest.mark.parametrize("overwrite", [False, True])
-def test_the_store_itself_picks_one_of_two_jobs(bucket, monkeypatch, overwrite):
-    if overwrite:
-        Pipeline.from_items(["old"]).write(f"{bucket.url}/out")
-    (loser, its_parts), (winner, parts) = (staged(bucket, "out", line, overwrite) for line in ("1", "2"))
-    condition = RemoteFolder._if_unchanged
+def race(bucket, monkeypatch, name, overwrite):
+    """Job 2 commits after job 1's last look at the target, and job 1's staged file outlives that."""
+    (loser, its_parts), (winner, parts) = (staged(bucket, name, line, overwrite) for line in ("1", "2"))
+    condition = RemoteStore.if_unchanged
 
-    def let_the_other_in(staging):
-        """Runs after the loser's last look, just before it writes the marker."""
-        monkeypatch.setattr(RemoteFolder, "_if_unchanged", condition)
+    def let_the_other_in(store, seen):
+        monkeypatch.setattr(RemoteStore, "if_unchanged", condition)
         winner.commit(parts)
-        return condition(staging)
+        store.put(its_parts[0].path, b"1\n")
+        return condition(store, seen)
 
-    monkeypatch.setattr(RemoteFolder, "_if_unchanged", let_the_other_in)
+    monkeypatch.setattr(RemoteStore, "if_unchanged", let_the_other_in)
     with pytest.raises(OutputError, match="Something else wrote"):
         loser.commit(its_parts)
-    assert (lines_of(f"{bucket.url}/out"), len(bucket.names())) == (["2"], 2)
+    return lines_of(f"{bucket.url}/{name}"), len(bucket.names())
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize(("name", "objects"), [("out", 2), ("a.txt", 1)])
+def test_the_store_itself_picks_one_of_two_jobs(bucket, monkeypatch, name, objects, overwrite):
+    if overwrite:
+        Pipeline.from_items(["old"]).write(f"{bucket.url}/{name}")
+    assert race(bucket, monkeypatch, name, overwrite) == (["2"], objects)
+
+
+def test_a_large_file_on_s3_is_copied_in_parts_and_has_one_winner(inline, s3, monkeypatch):
+    monkeypatch.setattr(remote, "_LARGEST_PUT", 0)
+    monkeypatch.setattr(remote, "_COPIED_PART", 5 << 20)
+    with flowmr.configure(storage_options=s3.options):
+        assert race(s3, monkeypatch, "a.txt", False) == (["2"], 1)
+        lines = [digit * (2 << 20) for digit in "123"]
+        Pipeline.from_items(lines).write(f"{s3.url}/a.txt", overwrite=True)
+        assert s3.fs.cat(f"{s3.url}/a.txt").decode().split() == lines
 
 
 def test_inputs_and_other_files_are_never_replaced(bucket):

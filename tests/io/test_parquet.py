@@ -48,6 +48,7 @@ def test_the_row_groups_count_the_rows_and_not_the_footer(backend, save):
         ([{"m": {}}, {"m": None}], [{"m": {}}, {"m": None}]),
         ([{}, {"a": 1}, {}], [{"a": None}, {"a": 1}, {"a": None}]),
         ([{}, {}], [{}, {}]),
+        ([{"m": {"_empty": None}}], [{"m": {"_empty": None}}]),
         ([{"t": ("a", 1)}, {"t": None}], [{"t": {"_1": "a", "_2": 1}}, {"t": None}]),
     ],
 )
@@ -80,6 +81,14 @@ def test_columns_stay_in_step_however_they_are_decoded(inline, monkeypatch, limi
     pq.write_table(table, "a.parquet", row_group_size=300, use_dictionary=dictionary)
     with flowmr.configure(split_size=9000):
         assert repr(Pipeline.read("a.parquet").collect()) == repr(table.to_pylist())
+
+
+def test_one_long_value_does_not_split_a_column_into_tiny_steps(inline):
+    words = ["x" * 2_000_000, None, *(f"w{n % 999}" for n in range(50_000))]
+    table = pa.table({"s": words, "n": range(len(words))})
+    pq.write_table(table, "a.parquet")
+    assert parquet_batches.ParquetTables("a.parquet")._measure(0, "s", 1 << 20).is_indexed
+    assert Pipeline.read("a.parquet").collect() == table.to_pylist()
 
 
 def repeated(texts, indexes):

@@ -31,6 +31,11 @@ def test_folder_markers_are_no_files(bucket, marker):
         assert read(f"{bucket.url}/{source}") == [{"n": "1"}, {"n": "2"}], source
 
 
+def test_a_wildcard_before_a_last_slash_matches_only_folders(bucket):
+    bucket.put({"m/a.txt": b"a\n", "m/e/b.txt": b"b\n", "m/end.txt": b"c\n"})
+    assert read(f"{bucket.url}/m/*/") == read(f"{bucket.url}/m/e*/") == ["b"]
+
+
 def test_an_empty_object_alone_is_an_empty_file(bucket):
     bucket.put({"z": b"", "zz/a.txt": b"a\n"})
     assert read(f"{bucket.url}/z") == []

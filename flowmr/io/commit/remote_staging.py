@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 from flowmr.io.commit.staging import Staging, token
 from flowmr.io.formats.writer import Part
+from flowmr.io.storage import azure_blob
 from flowmr.io.storage.manifest import LISTED_PART, MARKER, REJECTED, encode_manifest
 from flowmr.io.storage.remote import RemoteStore
 from flowmr.io.storage.store import Entry
@@ -100,7 +100,11 @@ class RemoteFolder(_RemoteStaging):
         self._check_unchanged()
         self._may_be_published = True
         try:
-            self.store.put(self._deciding, self._manifest(), **self._if_unchanged())
+            self.store.put(
+                self._deciding,
+                self._manifest(),
+                **self.store.if_unchanged(self._replaced),
+            )
         except Exception:
             if not self._has_won():  # the reply may have been lost, not the request
                 self._check_unchanged()
@@ -114,18 +118,6 @@ class RemoteFolder(_RemoteStaging):
     def _manifest(self) -> bytes:
         sizes = {part.path.removeprefix(f"{self.target}/"): part.size for part in self._parts.values()}
         return encode_manifest(self._run, sizes)
-
-    def _if_unchanged(self) -> dict[str, Any]:
-        """The options that make the store itself refuse the second of two writers."""
-        if not self._replaced:
-            return {"mode": "create"} if self.store.is_object_store else {}
-        if "s3" in self.store.fs.protocol:
-            return {"IfMatch": f'"{self._replaced.version}"'}
-        if "abfs" in self.store.fs.protocol:
-            from azure.core import MatchConditions
-
-            return {"etag": f'"{self._replaced.version}"', "match_condition": MatchConditions.IfNotModified}
-        return {}
 
     def _has_won(self) -> bool:
         if self.store.stat(self._deciding) is None:
@@ -162,10 +154,17 @@ class RemoteFile(_RemoteStaging):
     def publish(self) -> Mapping[str, str]:
         before = self._staged()
         self._check_unchanged()
-        if self.store.is_object_store:
-            self.store.copy(self._part.path, self.target)
-        else:
-            self.store.fs.mv(self._part.path, self.target)
+        try:
+            if self.store.is_object_store:
+                conditions = self.store.if_unchanged(self._replaced)
+                self.store.copy(self._part.path, self.target, self._part.size, **conditions)
+            else:
+                self.store.fs.mv(self._part.path, self.target)
+        except azure_blob.CopyFailed:
+            raise
+        except Exception:
+            self._check_unchanged()
+            raise
         if (copy := self.store.stat(self.target)) is None or copy.size != self._part.size:
             raise self._lost()
         with suppress(Exception):  # the output is whole either way

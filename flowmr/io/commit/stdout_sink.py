@@ -1,4 +1,4 @@
-"""The target "-"."""
+"""The sink for the target "-": standard output."""
 
 import codecs
 import os

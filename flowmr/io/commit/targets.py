@@ -7,14 +7,14 @@ from flowmr.core.errors import PlanError
 from flowmr.core.hints import suggest
 from flowmr.core.secrets import redact
 from flowmr.io.commit.file_sink import FileSink
-from flowmr.io.formats.file_types import unhandled_type
+from flowmr.io.formats.file_types import OTHER_CODEC_SUFFIXES, UNHANDLED
 from flowmr.io.formats.registry import BY_SUFFIX, pop_storage_options, writer_for
 from flowmr.io.sink import Sink
 from flowmr.io.storage.addresses import pin, shown
 from flowmr.io.storage.compression import CODECS, suffixes
 
 # Files with these suffixes can be read, by their lines or their first bytes, but parts of text are none.
-_ONLY_READ = ".xml .html .htm .yaml .yml .toml .geojson .db .seq .pq .parq .gzip .bzip2 .zstd .zlib"
+_ONLY_READ = {".xml", ".html", ".htm", ".yaml", ".yml", ".toml", ".geojson", ".pq", ".parq"}
 
 
 def open_sink(target: Any, format: str | None = None, overwrite: bool = False, **options: Any) -> Sink[Any]:
@@ -57,8 +57,8 @@ def open_sink(target: Any, format: str | None = None, overwrite: bool = False, *
 def _check_writable(suffix: str, address: str) -> None:
     if suffix == ".json":
         raise PlanError(f"{shown(address)} would hold a JSON value per line, not one. Name it .jsonl.")
-    if (kind := unhandled_type(suffix)) or suffix in _ONLY_READ.split():
-        what = f"{kind.name} ({suffix})" if kind else suffix
+    if (kind := UNHANDLED.get(suffix)) or suffix in _ONLY_READ | OTHER_CODEC_SUFFIXES:
+        what = f"{kind} ({suffix})" if kind else suffix
         raise PlanError(
             f"{shown(address)} is named as {what}, which flowmr does not write. It writes "
             f"{', '.join(BY_SUFFIX)}, and compresses text as .gz, .bz2, .xz or .zst. For a folder of that "

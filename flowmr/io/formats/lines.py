@@ -1,4 +1,4 @@
-"""Blocks of whole lines, for the formats that are text. A line belongs to the piece where it starts."""
+"""Reads blocks of whole lines, for the formats that are text. A line belongs to the piece where it starts."""
 
 import codecs
 import io
@@ -19,9 +19,6 @@ LONGEST_RECORD = 128 << 20
 _HEAD = 64 << 10
 # In these encodings a byte below 128 is always that ASCII character, so a file can be cut at any LF.
 _CUTTABLE = ("utf-8", "ascii", "iso8859", "cp125", "koi8", "mac-roman", "cp437", "cp850")
-
-# Turns what cannot be decoded into a byte that is not UTF-8 either, to be reported with its line.
-codecs.register_error("flowmr.keep", lambda error: ("\udcff", error.end))
 
 
 class LineStream:
@@ -94,7 +91,7 @@ class LineReader(Reader):
             return super().cut(file, size)
         with file.open() as contents:
             head = contents.read(_HEAD)
-        whole = _ends_lines_with_cr(head) or _wide_encoding(head) or binary_refusal(head, self.encoding, "")
+        whole = _ends_lines_with_cr(head) or seems_binary(head, self.encoding, file.name)
         return super().cut(file, size) if whole else even_pieces(file, size)
 
     @contextmanager
@@ -158,6 +155,11 @@ def opened_text(file: InputFile, codec: str) -> Iterator[IO[bytes]]:
         yield _rewound(contents, head, 0)
 
 
+def seems_binary(head: bytes, codec: str = "utf-8", file: str = "") -> bool:
+    """Whether these first bytes would be refused, decompressed or taken for another encoding."""
+    return bool(_wide_encoding(head[:_HEAD]) or binary_refusal(head, codec, file))
+
+
 def undecodable(error: UnicodeDecodeError, codec: str) -> str:
     return (
         f"the line cannot be decoded (byte {error.object[error.start]:#04x} is not valid {codec}). If the "
@@ -188,6 +190,8 @@ def _wide_encoding(head: bytes) -> str | None:
         return "utf-32"
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
+    if b"\0" not in head or head.startswith(codecs.BOM_UTF8):
+        return None
     even, odd, half = head[::2].count(0), head[1::2].count(0), len(head) // 4
     if max(even, odd) > max(half, 1) and min(even, odd) * 8 <= half:
         return "utf-16-be" if even > odd else "utf-16-le"

@@ -27,13 +27,13 @@ class Piece(NamedTuple):
 class Reader:
     """Reads one format. Its constructor's keywords are the format's options, and touch no storage."""
 
-    def weigh(self, file: InputFile) -> int:
+    def decoded_size(self, file: InputFile) -> int:
         """About how many bytes of records a file holds."""
-        return file.weight
+        return file.decoded_size
 
     def cut(self, file: InputFile, size: int) -> Sequence[tuple[Piece, int]]:
-        """On the driver: a file that can seek and outweighs `size`, as pieces and their weights."""
-        return [(Piece(file), self.weigh(file))]
+        """On the driver: a seekable file that is larger than `size`, as pieces and their decoded sizes."""
+        return [(Piece(file), self.decoded_size(file))]
 
     def can_start_anywhere(self, piece: Piece) -> bool:
         """On the driver: whether any range of the piece's bytes can be read by itself, without a guess."""
@@ -50,15 +50,15 @@ def even_pieces(file: InputFile, size: int) -> list[tuple[Piece, int]]:
     return [(Piece(file, start, end), end - start) for start, end in pairwise(edges)]
 
 
-def grouped_pieces(file: InputFile, weights: Sequence[int], size: int) -> list[tuple[Piece, int]]:
-    """Runs of a file's own blocks, by their indexes, that weigh about `size` each."""
+def grouped_pieces(file: InputFile, block_sizes: Sequence[int], size: int) -> list[tuple[Piece, int]]:
+    """Runs of a file's own blocks, by their indexes, of about `size` bytes each."""
     pieces = []
     start = total = 0
-    for index, weight in enumerate(weights):
-        if total and total + weight // 2 > size:
+    for index, block_size in enumerate(block_sizes):
+        if total and total + block_size // 2 > size:
             pieces.append((Piece(file, start, index), total))
             start, total = index, 0
-        total += weight
+        total += block_size
     return [*pieces, (Piece(file, start), total)]
 
 
@@ -87,11 +87,11 @@ class FileSource(Source[Any]):
             return []
         format = self.detect(files)
         reader = self.reader(format, files[0])
-        size = planning.split_size(sum(map(reader.weigh, files)))
+        size = planning.split_size(sum(map(reader.decoded_size, files)))
         return [
-            Split(file.name, weight, piece._replace(format=format), continues=index > 0)
+            Split(file.name, piece_size, piece._replace(format=format), continues=index > 0)
             for file in files
-            for index, (piece, weight) in enumerate(_cut(reader, file, size))
+            for index, (piece, piece_size) in enumerate(_cut(reader, file, size))
         ]
 
     def read(self, split: Split) -> Iterable[Any]:
@@ -130,5 +130,5 @@ class FileSource(Source[Any]):
 
 
 def _cut(reader: Reader, file: InputFile, size: int) -> Sequence[tuple[Piece, int]]:
-    weight = reader.weigh(file)
-    return reader.cut(file, size) if weight > size and file.can_seek else [(Piece(file), weight)]
+    whole = reader.decoded_size(file)
+    return reader.cut(file, size) if whole > size and file.can_seek else [(Piece(file), whole)]

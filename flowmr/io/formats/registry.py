@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from flowmr.core.errors import InputError, PlanError
 from flowmr.core.hints import suggest
-from flowmr.io.formats.file_types import is_unhandled_codec, readable_type, refusal, unhandled_type
+from flowmr.io.formats.file_types import OTHER_CODEC_SUFFIXES, readable_type
 from flowmr.io.formats.reader import FileSource, Reader
 from flowmr.io.formats.writer import Writer
 from flowmr.io.storage.addresses import pin, shown
@@ -64,17 +64,11 @@ def open_source(source: Any, format: str | None = None, **options: Any) -> FileS
 
 def detect_format(given: str | None, files: Sequence[InputFile]) -> str:
     """The one format of these files. Of those whose names tell none, only one is opened to see."""
-    for file in files:
-        suffix = suffixes(file.name)[0]
-        if (kind := unhandled_type(suffix)) and (
-            given is None or (given in LINE_FORMATS and is_unhandled_codec(suffix))
-        ):
-            raise refusal(file.name, kind)
     if given:
         return given
-    examples = {_named_format(file.name): file for file in reversed(files)}
-    if examples.pop("", None):
-        unnamed = [file for file in files if not _named_format(file.name)]
+    named = [_named_format(file.name) for file in files]
+    examples = {format: files[named.index(format)] for format in set(named) if format}
+    if unnamed := [file for file, format in zip(files, named, strict=True) if not format]:
         example = next((file for file in unnamed if file.size), unnamed[0])
         with example.open() as contents:
             found = readable_type(contents.read(16))
@@ -88,6 +82,8 @@ def detect_format(given: str | None, files: Sequence[InputFile]) -> str:
 def _named_format(name: str) -> str:
     if not (suffix := suffixes(name)[0]) and os.path.basename(os.path.dirname(name)) == REJECTED:
         return "jsonl"
+    if suffix in OTHER_CODEC_SUFFIXES:
+        suffix = suffixes("".join(name.lower().rsplit(suffix, 1)))[0]
     return BY_SUFFIX.get(suffix, "")
 
 

@@ -1,14 +1,15 @@
 """Text: a line per record."""
 
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from flowmr.core.data.batch import Batch
-from flowmr.io.formats.lines import LineReader
+from flowmr.io.formats.lines import LineReader, seems_binary
 from flowmr.io.formats.reader import Piece
 from flowmr.io.formats.values import UNWRITABLE, field_text, flatten, plain_columns
-from flowmr.io.formats.writer import Output, Writer, encode_each
+from flowmr.io.formats.writer import Output, Part, Writer, encode_each
 from flowmr.io.source import Reading
 
 _ADVICE = "Write CSV or JSON Lines instead, with format='csv' or format='jsonl'"
@@ -26,9 +27,22 @@ class TextReader(LineReader):
 
 
 class TextWriter(Writer):
-    def write(self, batches: Iterator[Batch], output: Output) -> None:
+    """A part's layout is whether it needs a byte-order mark, without which its start would be misread."""
+
+    def write(self, batches: Iterator[Batch], output: Output) -> bool:
+        first = encode_lines(batch) if (batch := next(batches, None)) else b""
+        output.write(first)
         for batch in batches:
             output.write(encode_lines(batch))
+        return first.startswith(BOM_UTF8) or seems_binary(first)
+
+    def fits(self, part: Part, layout: None) -> bool:
+        return not part.layout
+
+    def join(self, parts: Sequence[Part], layout: None, output: Output) -> None:
+        if parts[0].layout:
+            output.write(BOM_UTF8)
+        super().join(parts, layout, output)
 
 
 def encode_lines(batch: Batch) -> bytes:

@@ -75,18 +75,25 @@ def to_json(value: Any) -> str:
         text = _encode(value)
     except TypeError:
         text = _encode(_with_text_keys(value))
-    if _CONVERTED_KEY.search(text):
-        _check_keys(text)
+    _check_keys(text)
     return text
 
 
 def plain_json(values: list[Any]) -> list[str] | None:
-    """`to_json` of each, quicker, if all keys are text."""
+    """`to_json` of each, quicker, if all keys are plain values."""
     with suppress(*UNWRITABLE):
         texts = list(map(_encode, values))
-        if not _CONVERTED_KEY.search("".join(texts)):
-            return texts
+        if _CONVERTED_KEY.search("".join(texts)):
+            for text in texts:
+                _check_keys(text)
+        return texts
     return None
+
+
+def _check_keys(text: str) -> None:
+    """Raises if one object has a key twice. Only a key that was not a str can repeat another."""
+    if len(keys := _CONVERTED_KEY.findall(text)) > 1 and len(set(keys)) < len(keys):
+        json.loads(text, object_pairs_hook=_without_collisions)
 
 
 def in_fixed_order(members: Iterable[Any]) -> list[Any]:
@@ -151,4 +158,3 @@ def _without_collisions(items: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_simplify).encode
-_check_keys = json.JSONDecoder(object_pairs_hook=_without_collisions).decode

@@ -16,6 +16,10 @@ _FIELDS = ("size", "etag", "content_settings")
 _LONGEST_PAUSE = 2.0
 
 
+class CopyFailed(OSError):
+    """A copy had taken its target, and did not finish."""
+
+
 def listing(fs: Any, prefix: str, *, recursive: bool = True) -> dict[str, dict[str, Any]]:
     """Like fsspec's `find` with details, for paths that start with `prefix`. A folder's ends in a slash."""
     from azure.core.exceptions import ResourceNotFoundError
@@ -51,9 +55,17 @@ class StoredBytes(AbstractBufferedFile):  # type: ignore[misc]
         return bytes(sync(self.fs.loop, fetch)) if start < min(end, self.size) else b""
 
 
-def put(fs: Any, path: str, data: bytes, mode: str = "overwrite", **conditions: Any) -> None:
+def if_unchanged(etag: str | None) -> dict[str, Any]:
+    from azure.core import MatchConditions
+
+    if etag is None:
+        return {"match_condition": MatchConditions.IfMissing}
+    return {"etag": f'"{etag}"', "match_condition": MatchConditions.IfNotModified}
+
+
+def put(fs: Any, path: str, data: bytes, **conditions: Any) -> None:
     async def run() -> None:
-        await _client(fs, path).upload_blob(data, overwrite=mode != "create", **conditions)
+        await _client(fs, path).upload_blob(data, overwrite=True, **conditions)
 
     sync(fs.loop, run)
 
@@ -65,17 +77,17 @@ def remove(fs: Any, path: str) -> None:
         sync(fs.loop, _client(fs, path).delete_blob)
 
 
-def copy(fs: Any, source: str, target: str) -> None:
+def copy(fs: Any, source: str, target: str, **conditions: Any) -> None:
     """Returns once the copy is whole. Until then the target is empty, and the source is needed."""
 
     async def run() -> None:
         blob, pause = _client(fs, target), 0.05
-        status = (await blob.start_copy_from_url(_client(fs, source).url))["copy_status"]
+        status = (await blob.start_copy_from_url(_client(fs, source).url, **conditions))["copy_status"]
         while status == "pending":
             await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
             status = (await blob.get_blob_properties()).copy.status
         if status != "success":
-            raise OSError(f"the store's copy to the target ended as {status!r}")
+            raise CopyFailed(f"the store's copy to the target ended as {status!r}")
 
     sync(fs.loop, run)
 

@@ -35,7 +35,7 @@ class InputFile:
         return suffixes(self.name)[1] or ".gz" * self.entry.is_gzipped
 
     @property
-    def weight(self) -> int:
+    def decoded_size(self) -> int:
         """About how large its contents are."""
         return self.size * (_USUAL_COMPRESSION_RATIO if self.compression else 1)
 
@@ -43,17 +43,23 @@ class InputFile:
     def can_seek(self) -> bool:
         return self.store.can_seek and not self.compression
 
+    def is_output_part(self) -> bool:
+        """Whether a job wrote it as a part of a table, so that it holds just a header and records."""
+        folder, name = posixpath.split(self.entry.path)
+        is_part = name.startswith("part-") and suffixes(name)[0] in (".csv", ".tsv")
+        return is_part and self.store.stat(f"{folder}/{MARKER}") is not None
+
     @contextmanager
-    def open_seekable(self) -> Iterator[IO[bytes]]:
+    def open_seekable(self, temp_dir: str | None = None, *, decompress: bool = True) -> Iterator[IO[bytes]]:
         """Like `open`, by way of a temporary copy if need be."""
         import shutil
         import tempfile
 
-        with self.open() as contents:
-            if self.can_seek:
+        with self.open(decompress=decompress) as contents:
+            if self.store.can_seek and not (decompress and self.compression):
                 yield contents
                 return
-            with tempfile.TemporaryFile() as copy:
+            with tempfile.TemporaryFile(dir=temp_dir) as copy:
                 shutil.copyfileobj(contents, copy)
                 copy.seek(0)
                 yield copy

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, Any
 
 import fsspec
@@ -36,6 +36,8 @@ _PASSING_ERRNOS = {errno.EBUSY, errno.EAGAIN, errno.ECONNRESET, errno.ETIMEDOUT}
 _PASSING_NAMES = re.compile("Connect|Timeout|ServiceRequest|ServiceResponse|Payload|IncompleteRead|Streaming")
 _READ_AHEAD = 4 << 20
 _REQUESTS_AT_ONCE = 16
+_LARGEST_PUT = 8 << 20
+_COPIED_PART = 1 << 30
 # Hadoop's clients for S3 leave an empty object of this name beside each folder.
 _FOLDER_MARK = "_$folder$"
 
@@ -131,6 +133,8 @@ class RemoteStore(Store):
     def glob(self, pattern: str) -> Iterator[Entry]:
         if not self.can_seek and "?" in pattern:
             return
+        only_folders = pattern == self.root and self._url.partition("::")[0].endswith("/")
+        pattern = pattern.rstrip("/")
         if self._is_azure:
             start, matches = re.split(r"[*?[]", pattern)[0], re.compile(glob_translate(pattern)).match
             found = [each for each in _entries(azure_blob.listing(self.fs, start)) if matches(each.path)]
@@ -141,6 +145,7 @@ class RemoteStore(Store):
                 (self.stat(each.path) or each) if each.size == 0 and not each.is_folder else each
                 for each in _entries(details, with_parents=False)
             ]
+        found = [entry for entry in found if entry.is_folder or not only_folders]
         yield from (entry for entry in found if wildcards_may_match(pattern, entry.path))
 
     def _under(self, folder: str, *, recursive: bool = True) -> list[Entry]:
@@ -175,12 +180,40 @@ class RemoteStore(Store):
             with suppress(FileNotFoundError):
                 self.fs.rm_file(path)
 
-    def copy(self, source: str, target: str) -> None:
+    def copy(self, source: str, target: str, size: int, **conditions: Any) -> None:
         """Within an object store, which shows the copy whole or not at all."""
         if self._is_azure:
-            azure_blob.copy(self.fs, source, target)
+            azure_blob.copy(self.fs, source, target, **conditions)
+        elif size <= _LARGEST_PUT:  # older clients and servers of S3 take no condition on a plain copy
+            self.put(target, self.fs.cat_file(source), **conditions)
+        elif "s3" in self.fs.protocol:
+            self._copy_in_parts(source, target, size, conditions)
         else:
             self.fs.cp_file(source, target)
+
+    def if_unchanged(self, seen: Entry | None) -> dict[str, Any]:
+        """The conditions for `put` and `copy` that make the store refuse the second of two writers."""
+        if "s3" in self.fs.protocol:
+            return {"IfMatch": f'"{seen.version}"'} if seen else {"IfNoneMatch": "*"}
+        if self._is_azure:
+            return azure_blob.if_unchanged(seen.version if seen else None)
+        return {"mode": "create"} if self.is_object_store and not seen else {}
+
+    def _copy_in_parts(self, source: str, target: str, size: int, conditions: Mapping[str, Any]) -> None:
+        bucket, key, _ = self.fs.split_path(target)
+        call = partial(self.fs.call_s3, Bucket=bucket, Key=key)
+        call = partial(call, UploadId=call("create_multipart_upload")["UploadId"])
+        try:
+            parts = []
+            for number, start in enumerate(range(0, size, _COPIED_PART), 1):
+                span = f"bytes={start}-{min(start + _COPIED_PART, size) - 1}"
+                copied = call("upload_part_copy", PartNumber=number, CopySource=source, CopySourceRange=span)
+                parts.append({"PartNumber": number, "ETag": copied["CopyPartResult"]["ETag"]})
+            call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **conditions)
+        except BaseException:
+            with suppress(Exception):  # the first error is the one to report
+                call("abort_multipart_upload")
+            raise
 
     def create(self, path: str) -> IO[bytes]:
         file: IO[bytes] = self.fs.open(path, "wb")

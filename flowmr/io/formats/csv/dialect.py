@@ -67,7 +67,7 @@ class Dialect:
         lines = [line for line in record.split("\n") if line.strip("\r")]
         return (
             self.delimiter == "\t"
-            and len(lines) > 1
+            and min(len(lines), width) > 1
             and all(line.count("\t") == width - 1 for line in lines)
             and not re.fullmatch(r'(?:"[^"]*+"\t?)++\s*', record)
         )

@@ -16,6 +16,8 @@ _SAMPLE_BYTES = 32 << 10
 _SAMPLE_RECORDS = 20
 # A quote that follows a letter or a digit is an inch sign, say.
 _QUOTED = re.compile(rb'(?<!\w)"(?:[^"]|"")*+"')
+_YEAR = r"\b(?:19|20)\d\d\b"
+_DATE = rf"{_YEAR}|\b(?:January|February|March|April|May|June|July|August|(?:Septem|Octo|Novem|Decem)ber)\b"
 
 TITLE_HINT = "If there is a title above the header, pass skip_rows="
 
@@ -32,6 +34,8 @@ class Header(NamedTuple):
     """The first rows."""
     sample: bytes
     """The header and the first rows, as the file has them."""
+    is_foreign: bool
+    """It starts, ends its lines or separates its fields as our writer never does by default."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class HeaderOptions:
     asked: Sequence[str]
     """The columns that the options name."""
 
-    def read(self, stream: LineStream, file: str) -> Header | None:
+    def read(self, stream: LineStream, file: str, *, is_trusted: bool) -> Header | None:
         """Leaves the stream at the first row. A file with nothing in it has no header."""
         lines, delimiter = 0, self.delimiter
         while lines < self.skip_rows and stream.take():
@@ -57,6 +61,7 @@ class HeaderOptions:
             elif first.strip(b" \r\n" + (delimiter or "".join(DELIMITERS)).encode()):
                 break
             lines += 1
+        is_at_start = stream.offset == len(first)
         sample = first + stream.take(_SAMPLE_BYTES)
         dialect = Dialect(delimiter or self._detect(sample, stream.codec, file), self.quoted)
         # One row of data that starts its values with spaces says nothing about the others.
@@ -69,6 +74,7 @@ class HeaderOptions:
         record = b"".join(dialect.complete(first, stream))
         stream.reading.lines = 0
         below = _first_rows(dialect, sample[len(record) :], stream.codec)
+        is_foreign = not is_at_start or record.endswith(b"\r\n") or dialect.delimiter not in ",\t"
         if self.names is not True:
             width = max(map(len, _first_rows(dialect, record, stream.codec)), default=1)
             # Our writer gives tuples this header, and quotes a record that would look like it.
@@ -77,7 +83,7 @@ class HeaderOptions:
             else:
                 stream.give_back(record)
             names = list(self.names or numbered_columns(width))
-            return Header(dialect, names, len(names), lines, below, sample)
+            return Header(dialect, names, len(names), lines, below, sample, is_foreign)
         try:
             (fields,) = dialect.rows(dialect.unguarded(record.decode(stream.codec)))
         except (UnicodeDecodeError, csv.Error) as error:
@@ -86,13 +92,18 @@ class HeaderOptions:
         if len(set(names)) < len(set(fields)) and all(names):
             names = fields  # their padding is all that tells some apart
         is_chosen = self.asked and holds_names(names, self.asked)
-        if not is_chosen and _is_title(names, below, dialect, sample[len(record) :]):
+        is_marked = record.endswith(b'"\n')  # by our writer
+        if not (is_trusted or is_chosen or is_marked) and _is_title(
+            names, below, dialect, sample[len(record) :]
+        ):
             raise InputError(
                 f"Line {lines + 1} of {file} looks like a title, not a header. {TITLE_HINT}; otherwise name "
                 f"the columns with header=[...] and skip_rows={lines + 1}."
             )
         has_spare = bool(below) and all(len(row) == len(names) + 1 and not row[-1] for row in below)
-        return Header(dialect, names, len(names) + has_spare, lines + record.count(b"\n"), below, sample)
+        return Header(
+            dialect, names, len(names) + has_spare, lines + record.count(b"\n"), below, sample, is_foreign
+        )
 
     def _detect(self, sample: bytes, codec: str, file: str) -> str:
         """The delimiter that cuts the first line, and best cuts the next ones into as many fields."""
@@ -131,28 +142,30 @@ def holds_names(row: Iterable[str], wanted: Iterable[str]) -> bool:
     return set(map(folded, wanted)) <= set(map(folded, row))
 
 
+def may_be_title(names: Sequence[str]) -> bool:
+    """Whether a first line stops short of the table's last column, or names just one date."""
+    return not names[-1] or sum(bool(re.search(_DATE, name)) for name in names) == 1
+
+
 def _is_title(names: list[str], below: list[list[str]], dialect: Dialect, rest: bytes) -> bool:
-    """Whether the first row stands apart from the table, and the next one could be its header."""
+    """It takes a sign in the first line, and under it a row that could be the header."""
     if not below or len(below[0]) != len(names) or not all(map(str.strip, below[0][1:])):
         return False
-    is_short = any(names) and not names[-1]
-    is_mostly_unnamed = is_short and 2 * sum(map(bool, names)) <= len(names)
-    if any(map(_is_number, below[0])):  # they could be years
-        return is_mostly_unnamed and not _is_number(below[0][0])
-    lines = rest.splitlines()[:_SAMPLE_RECORDS]
-    is_blank = [not line.strip(dialect.filler.encode()) for line in lines]
-    signs = [
-        is_short,
-        is_mostly_unnamed,
-        is_blank[0] and is_blank[:3] != [True, False, True],
-        dialect.padded and not any(_is_padded(line, dialect.delimiter) for line in lines),
-        any(map(_is_number, below[-1])),
-    ]
-    return sum(signs) > 1
+    if any(map(_is_number if names[-1] else _is_amount, below[0])):  # columns may be named after years
+        return False
+    is_blank = [not line.strip(dialect.filler.encode()) for line in rest.splitlines()[:3]]
+    is_apart = is_blank[0] and is_blank != [True, False, True]
+    if may_be_title(names):
+        return is_apart or any(map(_is_amount, below[-1]))
+    return is_apart and dialect.padded and f"{dialect.delimiter} ".encode() not in rest
 
 
 def _is_number(cell: str) -> bool:
     return any(map(str.isdigit, cell)) and not any(map(str.isalpha, cell))
+
+
+def _is_amount(cell: str) -> bool:
+    return _is_number(cell) and not re.fullmatch(_YEAR, cell)
 
 
 def _is_padded(line: bytes, delimiter: str) -> bool:

@@ -4,7 +4,9 @@ A piece cannot know whether it starts inside quotes. It guesses that it does not
 and ended, so that the driver can check the guess.
 """
 
+import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -17,7 +19,7 @@ from flowmr.io.formats.csv.cells import Spelling
 from flowmr.io.formats.csv.dialect import check_delimiter
 from flowmr.io.formats.csv.header import TITLE_HINT, Header, HeaderOptions, holds_names
 from flowmr.io.formats.csv.row_parser import Column, RowParser
-from flowmr.io.formats.csv.totals import LabelledRow, is_note, labelled_rows
+from flowmr.io.formats.csv.totals import LabelledRow, is_note, labelled_rows, quotes_plain_text
 from flowmr.io.formats.lines import BLOCK, LineReader, LineStream, count_lines
 from flowmr.io.formats.reader import Piece, refuse
 from flowmr.io.source import Reading
@@ -69,9 +71,10 @@ class CsvReader(LineReader):
 
     def batches(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         size, parse = (_ARROW_BLOCK, _columns) if reading.fields else (BLOCK, _rows)
-        file = shown(piece.file.name)
+        file, is_trusted = shown(piece.file.name), piece.file.is_output_part()
+        may_have_totals = self._total_row == "skip" or not (self._total_row or is_trusted)
         with self.open(piece, reading) as stream:
-            if (header := self._header.read(stream, file)) is None:
+            if (header := self._header.read(stream, file, is_trusted=is_trusted)) is None:
                 reading.began = reading.ended = stream.offset
                 return
             if not piece.start:
@@ -81,9 +84,9 @@ class CsvReader(LineReader):
             else:
                 stream.seek(piece.known_start)
             reading.began = stream.offset
-            parser = self._parser(header, file, reading)
+            parser = self._parser(header, file, reading, self._trusts_quotes or is_trusted)
             for block in stream.blocks(piece.end, size):
-                totals = self._totals(block, stream, header, piece)
+                totals = self._totals(block, stream, header, piece) if may_have_totals else None
                 if rows := block[: totals.start] if totals else block:
                     yield from parse(parser, rows, stream)
                 if totals:
@@ -92,19 +95,28 @@ class CsvReader(LineReader):
             reading.ended = stream.offset
 
     def _totals(self, block: bytes, stream: LineStream, header: Header, piece: Piece) -> LabelledRow | None:
-        if self._total_row == "keep":
-            return None
         for row in labelled_rows(block, stream, header.dialect):
-            if self._total_row == "skip" and row.is_last:
+            if self._total_row and row.is_usual:
                 return row
-            if self._total_row is None and row.is_marked_as_data(header):
+            if not self._total_row and self._may_be_ours(row, header):
                 continue
-            with self.open(Piece(piece.file), Reading()) as whole:
-                self._header.read(whole, shown(piece.file.name))
+            with (
+                self.open(Piece(piece.file), Reading()) as whole,
+                suppress(csv.Error),
+            ):  # reported with its line
+                self._header.read(whole, shown(piece.file.name), is_trusted=True)
                 lines = whole.blocks(stream.offset - len(block) + row.start, size=1)
-                if row.sums_up(header.dialect.stream(line.decode(whole.codec, "replace") for line in lines)):
+                if row.is_totals(
+                    header.dialect.stream(line.decode(whole.codec, "replace") for line in lines)
+                ):
                     return row
         return None
+
+    def _may_be_ours(self, row: LabelledRow, header: Header) -> bool:
+        """Whether flowmr marked the row as data, or 0.1.0, which marked fewer labels, may have written it."""
+        if not header.dialect.quoted or quotes_plain_text(header.sample, header.dialect):
+            return False
+        return row.is_quoted or not (row.was_always_quoted or header.is_foreign or self._types)
 
     def _pass_totals(self, line: bytes, stream: LineStream, header: Header) -> None:
         """Move past a row of totals and the notes under it."""
@@ -118,7 +130,7 @@ class CsvReader(LineReader):
             if not ((line := stream.take()) and is_note(line, stream.codec, header.dialect)):
                 return stream.give_back(line)
 
-    def _parser(self, header: Header, file: str, reading: Reading) -> RowParser:
+    def _parser(self, header: Header, file: str, reading: Reading, trusts_quotes: bool) -> RowParser:
         names = distinct_names(header.names)
         if not header.names[0] and all(header.names[1:]):
             names[0] = ""  # the index, as R and pandas write it
@@ -142,9 +154,7 @@ class CsvReader(LineReader):
                 (typed.get(field, name), field) for field, name in enumerate(names) if field not in sparse
             ]
         columns = [self._column(name, field, typed.get(field), reading) for name, field in kept]
-        return RowParser(
-            header, columns, [*sparse.values()], self._missing, self._unguard, self._trusts_quotes
-        )
+        return RowParser(header, columns, [*sparse.values()], self._missing, self._unguard, trusts_quotes)
 
     def _column(self, name: str, field: int, typed_as: str | None, reading: Reading) -> Column:
         if typed_as is None:

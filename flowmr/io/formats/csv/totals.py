@@ -4,24 +4,41 @@ import csv
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from flowmr.io.formats.csv.dialect import Dialect
-from flowmr.io.formats.csv.header import Header
 from flowmr.io.formats.lines import LineStream
 
-TOTAL_LABEL = r"(?i:(?:grand |sub-?)?totals?\b|sum\b)"
-"""How the first filled cell of such a row starts."""
-
-_USUAL_LABEL = re.compile(r"(?:(?:Grand|GRAND) (?i:total)|Totals?|TOTALS?|Sum|SUM):?")
-_LABELLED = re.compile(rf'"?{TOTAL_LABEL}'.encode())
-_QUOTED_TEXT = re.compile(rf"""^"(?!{TOTAL_LABEL}|column1")\w[^",;|\t\r\n]*(?<=\S)"(?!")""".encode(), re.M)
+_LABEL = r"(?i:(?:grand |sub-?)?totals?\b|sum\b)"
+_USUAL_LABEL = r" *(?:(?:Grand|GRAND) (?i:total)|Totals?|TOTALS?|Sum|SUM):? *"
+_NEEDLESS_QUOTES = rb"""(?<![^,;|\t])"(?!')[^",;|\t\r\n]*"(?!")"""
 _MOST_ROWS_BELOW = 5
-_ROUNDING = 1e-4
+_ROUNDING = 0.01
 # Under rows of subtotals, a total is half of its column's sum.
 _LEAST_SHARE_OF_SUM = 0.45
+
+
+def labelled_line(dialect: Dialect) -> str:
+    """A pattern for the start of a line whose first or second filled cell is a label of totals."""
+    delimiter = re.escape(dialect.delimiter)
+    return rf'[ "{delimiter}]*+(?:[^{delimiter}\n]*+[ "{delimiter}]++)??{_LABEL}'
+
+
+def may_hold_label(text: str) -> bool:
+    """Much quicker than a search for `labelled_line`."""
+    return "total" in (lowered := text.lower()) or "sum" in lowered
+
+
+def quotes_plain_text(sample: bytes, dialect: Dialect) -> bool:
+    """Whether a file's first rows have quotes that our writer would not add."""
+    return any(
+        re.match(rb'"(?!column1\b)\w[^",;|\t\r\n]*(?<=\S)"(?!")', record)
+        and record.count(b"\n") == 1
+        and not re.match(labelled_line(dialect).encode(), record)
+        for record in dialect.records(sample)
+    )
 
 
 class LabelledRow(NamedTuple):
@@ -30,41 +47,67 @@ class LabelledRow(NamedTuple):
     start: int
     line: bytes
     cells: list[str]
-    is_last: bool
-    """Only notes follow it."""
+    is_usual: bool
+    """It has a spreadsheet's own label, and only notes follow it."""
 
-    def is_marked_as_data(self, header: Header) -> bool:
-        """Our writer quotes such a label. Other programs do so only if they quote other plain text too."""
-        return header.dialect.quoted and self.line.startswith(b'"') and not _QUOTED_TEXT.search(header.sample)
+    @property
+    def is_quoted(self) -> bool:
+        """Our writer marks such a row as data, with quotes around a cell that needs none."""
+        return bool(re.search(_NEEDLESS_QUOTES, self.line))
 
-    def sums_up(self, rows_above: Iterable[Sequence[str]]) -> bool:
-        """A last row with a spreadsheet's own label must prove to be data, and any other to be totals."""
-        is_suspect = self.is_last and bool(_USUAL_LABEL.fullmatch(_label(self.cells)))
-        try:
-            return _may_be_summary(self.cells, rows_above) if is_suspect else _is_sum(self.cells, rows_above)
-        except (csv.Error, ValueError):
-            return is_suspect
+    @property
+    def was_always_quoted(self) -> bool:
+        """Whether every release of our writer would have marked it."""
+        return self.is_usual or bool(re.fullmatch(_USUAL_LABEL, self.cells[0]))
+
+    def is_totals(self, rows_above: Iterable[Sequence[str]]) -> bool:
+        """A usual row must prove to be data, and any other to be a sum, with either decimal mark."""
+        own = _numbers(enumerate(self.cells))
+        fields = {field for field, _ in own}
+        sums, counts, varying = dict.fromkeys(own, 0.0), Counter[tuple[int, str]](), set()
+        for row in rows_above:
+            if any(re.match(_LABEL, cell.strip()) for cell in row[:2]):
+                continue  # a subtotal
+            for key, number in _numbers((field, row[field]) for field in fields if field < len(row)).items():
+                sums[key] += number
+                counts[key] += 1
+                if number != own[key]:
+                    varying.add(key)
+        if any(counts[key] > 1 and own[key] and _is_close(own[key], sums[key]) for key in own):
+            return True
+        may_be_summary = any(
+            abs(number) >= _LEAST_SHARE_OF_SUM * abs(sums[key])
+            or number == counts[key]
+            or (key in varying and _is_close(number * counts[key], sums[key]))
+            for key, number in own.items()
+            if key[1] == "."
+        )
+        return self.is_usual and (may_be_summary or not all(map(str.strip, self.cells)))
 
 
 def labelled_rows(block: bytes, stream: LineStream, dialect: Dialect) -> Iterator[LabelledRow]:
     """Those among the last rows of the file that are in this block, which `stream` has just given."""
-    filler = dialect.filler.encode()
+    filler, is_labelled = dialect.filler.encode(), re.compile(labelled_line(dialect).encode()).match
     start, labelled = len(block), []
     for _ in range(_MOST_ROWS_BELOW + 1):
         end = start
         while end and block[end - 1] in filler:
             end -= 1
         start = block.rfind(b"\n", 0, end) + 1
-        if _LABELLED.match(block[start:end].lstrip(filler)):
+        if is_labelled(block, start, end):
             labelled.append(start)
     ahead = _next_rows(stream, filler) if labelled else []
     for start in reversed(labelled):
         line, *below = (line for line in [*io.BytesIO(block[start:]), *ahead] if line.strip(filler))
         if len(below) > _MOST_ROWS_BELOW or dialect.open_quote(block[:start]) is not None:
             continue
+        if all(re.search(rb"(?i)sub-?total", text) for text in (line, b"".join(below))):
+            continue  # one of several sections, of which only the last few are in sight
         cells = _cells(line, stream.codec, dialect)
-        if any(re.search(r"\d", cell) for cell in [cell for cell in cells if cell.strip()][1:]):
-            yield LabelledRow(start, line, cells, all(is_note(row, stream.codec, dialect) for row in below))
+        label, *others = list(filter(str.strip, cells)) or [""]
+        if re.search(r"\d", "".join(others)):
+            is_last = all(is_note(row, stream.codec, dialect) for row in below)
+            yield LabelledRow(start, line, cells, is_last and bool(re.fullmatch(_USUAL_LABEL, label)))
 
 
 def is_note(line: bytes, codec: str, dialect: Dialect) -> bool:
@@ -80,10 +123,6 @@ def _cells(line: bytes, codec: str, dialect: Dialect) -> list[str]:
         return []
 
 
-def _label(cells: Sequence[str]) -> str:
-    return next(filter(None, map(str.strip, cells)), "")
-
-
 def _next_rows(stream: LineStream, filler: bytes) -> list[bytes]:
     """Enough lines to tell whether the file's end is near. The stream stays where it was."""
     lines, count = [], 0
@@ -94,47 +133,21 @@ def _next_rows(stream: LineStream, filler: bytes) -> list[bytes]:
     return lines
 
 
-def _is_sum(cells: list[str], rows: Iterable[Sequence[str]]) -> bool:
-    """Whether a number of `cells` is the sum of several above it, whatever units stand beside them."""
-    totals = {field: number for field, cell in enumerate(cells) if (number := _amount(cell))}
-    sums, counts = dict.fromkeys(totals, 0.0), dict.fromkeys(totals, 0)
-    for row in rows:
-        if re.match(TOTAL_LABEL, _label(row)):
-            continue  # a subtotal
-        for field in totals:
-            if field < len(row) and (number := _amount(row[field])):
-                sums[field] += number
-                counts[field] += 1
-    return any(
-        counts[field] > 1 and math.isclose(sums[field], totals[field], rel_tol=_ROUNDING) for field in totals
-    )
+def _numbers(cells: Iterable[tuple[int, str]]) -> dict[tuple[int, str], float]:
+    """The number in each cell that has one, by its field and by the decimal mark that it is read with.
+
+    >>> _numbers(enumerate(["Total", "($1.200)"]))
+    {(1, '.'): -1.2, (1, ','): -1200.0}
+    """
+    numbers = {}
+    for field, cell in cells:
+        if found := re.search(r"([-−(][^\d)]{0,4}?)?([.,]?\d[\d.,'’\s]*)([eE][-+]?\d+)?", cell):
+            sign, digits, exponent = found.groups("")
+            for mark in ".,":
+                whole, _, fraction = (re.sub(r"\D", "", part) for part in digits.partition(mark))
+                numbers[field, mark] = float(f"{'-' * bool(sign)}{whole}.{fraction}{exponent}")
+    return numbers
 
 
-def _amount(cell: str) -> float:
-    """The number in a cell, or 0. If Python cannot read it, a mark before three digits groups thousands."""
-    text = re.sub(r"[^-.,0-9]", "", cell)
-    for spelling in (cell, re.sub(r"[.,](?=\d{3}\b)", "", text).replace(",", ".")):
-        with suppress(ValueError):
-            return float(spelling)
-    return 0
-
-
-def _may_be_summary(cells: list[str], rows: Iterable[Sequence[str]]) -> bool:
-    """Whether a cell is empty, or a number could be a sum, mean or count of the rows."""
-    if not all(map(str.strip, cells)):
-        return True
-    numbers = {field: float(cell) for field, cell in enumerate(cells) if re.search(r"\d", cell)}
-    count, sums, varying = 0, dict.fromkeys(numbers, 0.0), set()
-    for row in rows:
-        count += any(map(str.strip, row))
-        for field, number in numbers.items():
-            if field < len(row) and row[field].strip():
-                sums[field] += (value := float(row[field]))
-                if value != number:
-                    varying.add(field)
-    return not all(
-        abs(number) < _LEAST_SHARE_OF_SUM * abs(sums[field])
-        and number != count
-        and not (field in varying and math.isclose(number * count, sums[field], rel_tol=0.01))
-        for field, number in numbers.items()
-    )
+def _is_close(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=_ROUNDING)

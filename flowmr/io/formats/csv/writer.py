@@ -1,6 +1,5 @@
 """Writes CSV and TSV. Every part of an output gets the same columns, in the order of their first use."""
 
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,10 +10,13 @@ from flowmr.core.data.batch import Batch, batched
 from flowmr.core.errors import OutputError, RecordError
 from flowmr.io.formats.column_names import by_column, check_names, has_names, numbered_columns
 from flowmr.io.formats.csv.dialect import DELIMITERS, Dialect, check_delimiter
-from flowmr.io.formats.csv.formulas import any_may_need_guard, needs_guard, without_guard
-from flowmr.io.formats.csv.totals import TOTAL_LABEL
+from flowmr.io.formats.csv.formulas import any_may_need_guard, needs_guard
+from flowmr.io.formats.csv.header import may_be_title
+from flowmr.io.formats.csv.totals import labelled_line, may_hold_label
+from flowmr.io.formats.lines import LineStream
 from flowmr.io.formats.values import UNWRITABLE, field_text, plain_columns
 from flowmr.io.formats.writer import Output, Part, Writer, encode_each
+from flowmr.io.source import Reading
 
 _MIXED = (
     "records with named fields, such as dicts, cannot share a file with tuples. Name those with header=[...]"
@@ -47,7 +49,8 @@ class CsvWriter(Writer):
         self._dialect = Dialect(self._delimiter)
         # The reader would pass over a blank row, and might take others for totals or for a header of ours.
         filler = re.escape(self._dialect.filler.replace("\n", ""))
-        self._misleading = re.compile(rf"\n(?:[{filler}]*+(?:\n|{TOTAL_LABEL})|column1\b)")
+        self._blank_or_header = re.compile(rf"\n(?:[{filler}]*+\n|column1\b)")
+        self._misleading = re.compile(rf"{self._blank_or_header.pattern}|\n{labelled_line(self._dialect)}")
 
     def write(self, batches: Iterator[Batch], output: Output) -> Layout:
         columns, is_named, body = list(self._names or ()), bool(self._names), None
@@ -94,6 +97,8 @@ class CsvWriter(Writer):
                 self._quote(name, "".join(DELIMITERS) + "\ufeff" + " " * (name != name.strip()))
                 for name in layout.columns
             ]
+            if len(names) > 1 and may_be_title(layout.columns):
+                names[-1] = _in_quotes(names[-1])
             line = self._delimiter.join(names) or '""'
             output.write(f"{line}\n".encode(errors="backslashreplace"))
         return output.mark()
@@ -101,14 +106,15 @@ class CsvWriter(Writer):
     def _widen(self, part: Part, layout: Layout, output: Output) -> None:
         """Write a part's rows again, under more columns or in another order."""
         with output.reread(part) as file:
-            lines = io.TextIOWrapper(file, "utf-8", newline="\n")
-            rows = islice(self._dialect.stream(lines), self._writes_header, None)
+            stream, dialect = LineStream(file, Reading()), self._dialect
+            texts = (
+                whole.decode() for block in stream.blocks(None) for whole in dialect.complete(block, stream)
+            )
+            stored = map(dialect.rows, map(dialect.unguarded, texts) if self._guard else texts)
+            rows = islice(chain.from_iterable(stored), self._writes_header, None)
             for batch in batched(rows):
                 named = [dict(zip(part.layout.columns, row, strict=False)) for row in batch]
-                cells = [[row.get(name, "") for row in named] for name in layout.columns]
-                if self._guard:
-                    cells = [[without_guard(cell) for cell in column] for column in cells]
-                output.write(self._encode(cells))
+                output.write(self._encode([[row.get(name, "") for row in named] for name in layout.columns]))
 
     def _cells(self, records: list[Any], is_named: bool) -> dict[str, list[str]]:
         """Each column's cells as text."""
@@ -141,14 +147,18 @@ class CsvWriter(Writer):
         lines = list(map(self._delimiter.join, zip(*quoted, strict=True)))
         text = "\n".join(lines) + "\n"
         has_breaks = self._delimiter == "\t" and text.count("\n") > len(lines)
-        if not (has_breaks or self._misleading.search("\n" + text)):
+        pattern = self._misleading if may_hold_label(text) else self._blank_or_header
+        if not (has_breaks or pattern.search("\n" + text)):
             return text.encode()
         # Quotes tell the reader that such a row is data.
         for index, line in enumerate(lines):
             if has_breaks and self._dialect.may_be_rows(line, len(columns)):
                 lines[index] = self._delimiter.join(_in_quotes(column[index]) for column in quoted)
             elif self._misleading.match(f"\n{line}\n"):
-                lines[index] = _in_quotes(first := quoted[0][index]) + line[len(first) :]
+                cells = [column[index] for column in quoted]
+                bare = next((field for field, cell in enumerate(cells) if not cell.startswith('"')), 0)
+                cells[bare] = _in_quotes(cells[bare])
+                lines[index] = self._delimiter.join(cells)
         return ("\n".join(lines) + "\n").encode()
 
     def _quote_all(self, cells: list[str], special: str) -> list[str]:

@@ -18,6 +18,7 @@ from flowmr.io.formats.parquet.schema import with_types, without_stand_ins
 from flowmr.io.formats.reader import Piece, Reader, grouped_pieces, refuse
 from flowmr.io.source import Reading
 from flowmr.io.storage.addresses import shown
+from flowmr.io.storage.compression import suffixes
 from flowmr.io.storage.listing import InputFile
 
 _USUAL_EXPANSION = 4
@@ -44,24 +45,26 @@ class ParquetReader(Reader):
     def __init__(self, *, columns: Iterable[str] | None = None) -> None:
         self._wanted = None if columns is None else check_names(columns, "columns")
 
-    def weigh(self, file: InputFile) -> int:
-        return file.weight * _USUAL_EXPANSION
+    def decoded_size(self, file: InputFile) -> int:
+        return file.decoded_size * _USUAL_EXPANSION
 
     def cut(self, file: InputFile, size: int) -> Sequence[tuple[Piece, int]]:
         with _opened(file) as parquet:
             counts = parquet.group_rows
-        row_weight = self.weigh(file) / max(sum(counts), 1)
+        row_size = self.decoded_size(file) / max(sum(counts), 1)
         edges = [0]
         for count in filter(None, counts):
-            shares = min(int(count * row_weight // size) + 1, _MOST_PIECES_OF_GROUP, count)
+            shares = min(int(count * row_size // size) + 1, _MOST_PIECES_OF_GROUP, count)
             edges += [edges[-1] + count * share // shares for share in range(1, shares + 1)]
-        weights = [int((end - start) * row_weight) for start, end in pairwise(edges)]
+        sizes = [int((end - start) * row_size) for start, end in pairwise(edges)]
         return [
-            (Piece(file, edges[piece.start], edges[-1 if piece.end is None else piece.end]), weight)
-            for piece, weight in grouped_pieces(file, weights, size)
+            (Piece(file, edges[piece.start], edges[-1 if piece.end is None else piece.end]), total)
+            for piece, total in grouped_pieces(file, sizes, size)
         ]
 
     def batches(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
+        if not (piece.file.size or suffixes(piece.file.name)[0]):
+            return  # Hive leaves such a file for a task that had no rows
         with _opened(piece.file) as parquet:
             stored, most_rows = self._stored_names(parquet, piece), BATCH_RECORDS
             if reading.fields and set(reading.fields) <= stored.keys():
@@ -83,10 +86,14 @@ class ParquetReader(Reader):
 
 
 @contextmanager
-def _opened(file: InputFile) -> Iterator[ParquetTables]:
-    with file.open_seekable() as contents:
+def _opened(file: InputFile, temp_dir: str | None = None) -> Iterator[ParquetTables]:
+    is_compressed = bool(file.compression)
+    if is_compressed:  # a name such as a.parquet.gz may only tell the codec of the pages
+        with file.open(decompress=False) as stored:
+            is_compressed = stored.read(4) != b"PAR1"
+    with file.open_seekable(temp_dir, decompress=is_compressed) as contents:
         try:
-            yield ParquetTables(contents)
+            yield ParquetTables(contents, temp_dir)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise  # the storage's fault, not the data's
@@ -105,7 +112,7 @@ def _read(parquet: ParquetTables, piece: Piece, stored: dict[str, str], most_row
             continue
         streams = [parquet.tables(group, wanted, columns, most_rows)]
         if int96:
-            again = dict.fromkeys(int96.values())
+            again = list(dict.fromkeys(int96.values()))
             streams.append(parquet.in_nanoseconds().tables(group, wanted, again, most_rows))
         for table in side_by_side(streams):
             named = list(zip(table.column_names, table.columns, strict=True))
@@ -132,8 +139,8 @@ def _is_plain(table: pa.Table) -> bool:
 
 def _batches(rows: _Rows, reading: Reading, before: int) -> Iterator[Batch]:
     table = rows.table
-    weight = table.nbytes + _BYTES_PER_CELL * len(table) * table.num_columns
-    step = max(1, min(BATCH_RECORDS, BATCH_BYTES * len(table) // (weight + 1)))
+    size = table.nbytes + _BYTES_PER_CELL * len(table) * table.num_columns
+    step = max(1, min(BATCH_RECORDS, BATCH_BYTES * len(table) // (size + 1)))
     if table.num_columns > _MANY_COLUMNS:  # a slice costs as much as several rows
         step *= 4
     as_read = without_stand_ins(as_stored := pa.struct(table.schema))

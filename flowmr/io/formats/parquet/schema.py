@@ -17,7 +17,7 @@ from flowmr.io.formats.values import UNWRITABLE, in_fixed_order
 
 UNFIT = (pa.ArrowException, OverflowError, *UNWRITABLE)
 
-NO_FIELDS = pa.field("_empty", pa.null())
+NO_FIELDS = pa.field("_flowmr_empty", pa.null())
 """Parquet has no struct, and no row, without a field. This one stands in, and reading drops it."""
 
 _AS_THEY_ARE = {type(None), str, int, float, bool, bytes, Decimal, datetime.date, datetime.timedelta}
@@ -36,7 +36,7 @@ class ColumnType(NamedTuple):
 def make_column(
     name: str, values: list[Any], records: list[Any], known: ColumnType | None
 ) -> tuple[pa.Array, ColumnType]:
-    """A chunk's column, and the type that holds it and the chunks before."""
+    """A batch's column, and the type that holds it and the batches before."""
 
     def convert(count: int) -> tuple[pa.Array, pa.DataType]:
         array = pa.array(of_one_kind(values[:count]))
