@@ -7,7 +7,7 @@ from typing import Any
 
 from flowmr.agg.base import Aggregator
 from flowmr.agg.collecting import ToList
-from flowmr.agg.numeric import Len
+from flowmr.agg.numeric import Count, Len
 from flowmr.core.data.immutable import ATOMS, is_immutable
 from flowmr.core.shipping.function import name_of
 
@@ -71,6 +71,8 @@ class OfField(Aggregator[Any]):
         return self.inner.create()
 
     def add(self, state: Any, value: Any) -> Any:
+        if type(value) is not tuple:
+            raise TypeError(f"a result is named like a column of key_by, but gets a {type(value).__name__}")
         return self.inner.add(state, value[self._index])
 
     def merge(self, earlier: Any, later: Any) -> Any:
@@ -96,25 +98,36 @@ def is_built_in(aggregator: Aggregator[Any]) -> bool:
 class Several(Aggregator[Any]):
     """Several results in one pass: a tuple of them or, with `names`, a dict."""
 
-    def __init__(self, parts: Sequence[Aggregator[Any]], names: Sequence[Any] | None = None) -> None:
+    columns: Sequence[Sequence[str]] = ()
+    """The names that the items of a plain tuple may have had."""
+
+    def __init__(
+        self,
+        parts: Sequence[Aggregator[Any]],
+        names: Sequence[Any] | None = None,
+        columns: Sequence[Sequence[str]] = (),
+    ) -> None:
         self.parts = tuple(parts)
         self.names = names
+        self.columns = [each for each in columns if not set(each).isdisjoint(names or ())]
 
     @cached_property
-    def _misleading(self) -> list[Any]:
-        """Names that, if a value has such a field, would pass a whole value's result off as the field's."""
-        return [
-            name
+    def _misleading(self) -> dict[Any, Aggregator[Any]]:
+        """The parts that, if a value has a field of their name, would pass for results of that field."""
+        return {
+            name: part
             for name, part in zip(self.names or (), self.parts, strict=False)
-            if is_built_in(part) and type(part) not in (Len, ToList, OfField)
-        ]
+            if is_built_in(part)
+            and type(part) not in (Len, ToList, OfField)
+            and (name, type(part)) != ("count", Count)
+        }
 
     def create(self) -> list[Any]:
         return [part.create() for part in self.parts]
 
     def add(self, states: list[Any], value: Any) -> list[Any]:
         if self._misleading and type(value) not in ATOMS:
-            _refuse_fields(self._misleading, value)
+            self._refuse_fields(value)
         return [part.add(state, value) for part, state in zip(self.parts, states, strict=True)]
 
     def merge(self, earlier: list[Any], later: list[Any]) -> list[Any]:
@@ -127,13 +140,23 @@ class Several(Aggregator[Any]):
     def __repr__(self) -> str:
         return ", ".join(map(repr, self.parts))
 
+    def _refuse_fields(self, value: Any) -> None:
+        for fields in _fields_of(value, self.columns):
+            for name, part in self._misleading.items():
+                # Until a field is `None`, its count is that of the whole values.
+                if name in fields and (type(part) is not Count or fields[name] is None):
+                    raise TypeError(
+                        f"the result {name!r} is named like a field, but its aggregator gets whole values. "
+                        f"To aggregate the field, name it in key_by(key, ({name!r}, ...)) just before "
+                        "combine, or map each value to it. Otherwise rename the result"
+                    )
 
-def _refuse_fields(names: list[Any], value: Any) -> None:
-    kind = type(value)
-    fields = value if kind is dict else getattr(kind, "_fields", getattr(kind, "__dataclass_fields__", ()))
-    for name in names:
-        if name in fields:
-            raise TypeError(
-                f"the result {name!r} is named like a field, but its aggregator gets whole values. To "
-                f"aggregate the field, name it in key_by(key, ({name!r}, ...)). Otherwise rename the result"
-            )
+
+def _fields_of(value: Any, columns: Sequence[Sequence[str]]) -> list[Mapping[Any, Any]]:
+    """Its fields by name, in each way that it can be read."""
+    if isinstance(value, dict):
+        return [value]
+    if type(value) is tuple:
+        return [dict(zip(names, value, strict=True)) for names in columns if len(names) == len(value)]
+    names = getattr(type(value), "_fields", getattr(type(value), "__dataclass_fields__", ()))
+    return [{name: getattr(value, name, None) for name in names}]

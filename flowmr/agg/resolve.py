@@ -2,10 +2,10 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowmr import agg
 from flowmr.agg.base import Aggregator
@@ -29,10 +29,19 @@ _KNOW_NO_KEYS = frozenset({"numpy", "scipy", "pandas", "statistics", "math", "co
 _USE_REDUCE = "Use group_by_key().reduce(f), whose f(key, values) sees the key and all its values"
 
 
-def known_aggregator(spec: Any, columns: Sequence[str] = ()) -> Aggregator[Any] | None:
+class Columns(NamedTuple):
+    """The names that `key_by` gave to the items of plain tuples."""
+
+    certain: tuple[str, ...] = ()
+    """Those of the values to aggregate."""
+    possible: tuple[tuple[str, ...], ...] = ()
+    """Those of any earlier step, whose tuples may have got here."""
+
+
+def known_aggregator(spec: Any, columns: Callable[[], Columns] = Columns) -> Aggregator[Any] | None:
     """The aggregator that `spec` stands for, unless it is a plain function.
 
-    `columns` names the fields of the values. A result that is named like one is of that field alone.
+    A result that is named like one of the values' `columns` is of that column alone.
     """
     if isinstance(spec, Aggregator):
         return spec
@@ -46,17 +55,18 @@ def known_aggregator(spec: Any, columns: Sequence[str] = ()) -> Aggregator[Any] 
     if isinstance(spec, tuple):
         return Several([aggregator_for(part, columns) for part in spec])
     if isinstance(spec, dict):
+        certain, possible = columns()
         parts = [
-            OfField(aggregator_for(part), columns.index(name))
-            if name in columns
+            OfField(aggregator_for(part), certain.index(name))
+            if name in certain
             else aggregator_for(part, columns)
             for name, part in spec.items()
         ]
-        return Several(parts, tuple(spec))
+        return Several(parts, tuple(spec), possible)
     return next((aggregator for built_in, aggregator in _BUILT_IN if spec is built_in), None)
 
 
-def aggregator_for(spec: Any, columns: Sequence[str] = ()) -> Aggregator[Any]:
+def aggregator_for(spec: Any, columns: Callable[[], Columns] = Columns) -> Aggregator[Any]:
     if (known := known_aggregator(spec, columns)) is not None:
         return known
     if not callable(spec):

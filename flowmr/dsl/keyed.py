@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 from flowmr.agg import Aggregator
-from flowmr.agg.resolve import aggregator_for
+from flowmr.agg.resolve import Columns, aggregator_for
 from flowmr.core.shipping.function import Function
 from flowmr.driver.session import current_session
 from flowmr.dsl.base import Chain, K, T_co, U, V, W, capture, label, one_of
 from flowmr.plan import nodes
-from flowmr.plan.graph import Plan
+from flowmr.plan.graph import Plan, walk
 
 if TYPE_CHECKING:
     from flowmr.dsl.pipeline import Grouped, Pipeline
@@ -167,12 +167,24 @@ class KeyedSteps(Chain[T_co]):
         return self._then(nodes.Sort(label("sort_by_key"), None, bool(reverse)))
 
 
-def value_columns(plan: Plan) -> tuple[str, ...]:
-    """The columns that `key_by` made each value of, if only steps that leave values alone came since."""
-    if isinstance(plan.node, nodes.KeyBy):
-        return plan.node.value if isinstance(plan.node.value, tuple) else ()
-    found = set(map(value_columns, plan.inputs)) if plan.node.keeps_values else set()
-    return found.pop() if len(found) == 1 else ()
+def value_columns(plan: Plan, *, of_pairs: bool = True) -> Callable[[], Columns]:
+    """Finds the columns that `key_by` made each value of: for certain, if later steps kept the values.
+
+    Unless `of_pairs`, the values are the records themselves.
+    """
+
+    def find() -> Columns:
+        certain: dict[Plan, tuple[str, ...]] = {}
+        possible: list[tuple[str, ...]] = []
+        for step in walk([plan]):
+            found = {certain[each] for each in step.inputs if step.node.keeps_values}
+            if isinstance(node := step.node, nodes.KeyBy):
+                possible += [names for names in (node.key, node.value) if isinstance(names, tuple)]
+                found = {node.value} if isinstance(node.value, tuple) else set()
+            certain[step] = found.pop() if len(found) == 1 else ()
+        return Columns(certain[plan] if of_pairs else (), tuple(dict.fromkeys(possible)))
+
+    return find
 
 
 def _itself(value: Any) -> Any:

@@ -186,4 +186,32 @@ def test_a_result_named_like_a_field_of_whole_values_is_refused(inline):
 
     for pairs in (items(VISITS).key_by("k"), items([(0, Visit("u"))])):
         with pytest.raises(JobError, match="'user' is named like a field"):
-            pairs.combine({"user": agg.count}).collect()
+            pairs.combine({"user": max}).collect()
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda pairs: pairs.distinct(),
+        lambda pairs: pairs.map(lambda pair: pair),
+        lambda pairs: pairs.values().key_by(len),
+        lambda pairs: pairs.union(items([(0, ("v", "c"))])),
+        lambda pairs: pairs.group_by_key(),
+    ],
+)
+def test_a_result_named_like_a_column_that_may_have_moved_is_refused(inline, between):
+    pairs = between(items(VISITS).key_by("k", ("user", "page")))
+    with pytest.raises(JobError, match="is named like a"):
+        pairs.combine({"user": agg.count_distinct, "page": agg.count_distinct}).collect()
+
+
+def test_a_result_may_keep_the_name_of_a_column_that_was_picked(inline):
+    pages = items(VISITS).key_by("k", ("user", "page")).map_values(lambda visit: visit[1])
+    assert pages.combine({"page": agg.count_distinct}).collect() == [(0, {"page": 2})]
+
+
+def test_a_count_named_like_a_field_is_refused_only_where_it_would_mislead(inline):
+    rows = items([{"k": 0, "count": None, "n": 5, "price": None}]).key_by("k")
+    assert rows.combine({"count": agg.count, "n": agg.count}).collect() == [(0, {"count": 1, "n": 1})]
+    with pytest.raises(JobError, match="'price' is named like a field"):
+        rows.combine({"price": agg.count}).collect()
