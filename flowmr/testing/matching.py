@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from flowmr.debug.check.shapes import defines, shape_of, show
+from flowmr.debug.check.contents import contents_of, defines, show
 
 _WIDTH = 10_000
 
@@ -55,8 +55,8 @@ def same(expected: Any, actual: Any) -> bool:
         )
     by_contents = not defines(type(expected), "__eq__") or isinstance(expected, float | set | frozenset)
     if by_contents or hasattr(expected, "__array__"):
-        shape = shape_of(expected)
-        return not shape.opaque and shape.tree == shape_of(actual).tree
+        contents = contents_of(expected)
+        return not contents.opaque and contents.tree == contents_of(actual).tree
     return False
 
 
@@ -64,15 +64,15 @@ def _matches(expected: Sequence[Any], actual: Sequence[Any]) -> dict[int, int]:
     """The index of the actual record for each expected one that has one."""
     if len(expected) == len(actual) and all(map(same, expected, actual)):
         return {index: index for index in range(len(actual))}
-    by_shape: dict[Any, deque[int]] = defaultdict(deque)
+    by_contents: dict[Any, deque[int]] = defaultdict(deque)
     for index, record in enumerate(actual):
-        by_shape[shape_of(record).tree].append(index)
+        by_contents[contents_of(record).tree].append(index)
     matches: dict[int, int] = {}
     # Plain records go first, so that a wildcard such as `mock.ANY` does not take one's match.
     for index, record in enumerate(expected):
-        if (candidates := by_shape.get(shape_of(record).tree)) and same(record, actual[candidates[0]]):
+        if (candidates := by_contents.get(contents_of(record).tree)) and same(record, actual[candidates[0]]):
             matches[index] = candidates.popleft()
-    left = sorted(index for candidates in by_shape.values() for index in candidates)
+    left = sorted(index for candidates in by_contents.values() for index in candidates)
     for index in (index for index in range(len(expected)) if index not in matches):
         if (match := next((each for each in left if same(expected[index], actual[each])), None)) is not None:
             matches[index] = match

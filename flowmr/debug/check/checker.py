@@ -1,6 +1,5 @@
 """Checks plans, and those of the actions that an `iterate` calls on the way."""
 
-import threading
 import time
 import warnings
 from collections import Counter
@@ -9,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from flowmr.core.errors import CheckError, CheckWarning, FlowError
-from flowmr.debug.check import plans, verdicts
-from flowmr.debug.check.journal import Journal
-from flowmr.debug.check.trials import Bench
-from flowmr.debug.check.verdicts import Trial, located
+from flowmr.debug.check import diagnosis, instrumenting
+from flowmr.debug.check.diagnosis import Trial, located
+from flowmr.debug.check.observations import ObservationLog
+from flowmr.debug.check.trials import TrialRunner
 from flowmr.driver.actions import fill
 from flowmr.driver.iteration import unroll
-from flowmr.driver.session import current_session, current_settings, pinned
 from flowmr.io.items import Items
 from flowmr.plan import nodes
 from flowmr.plan.graph import Plan, inputs_first, rewrite, walk
@@ -67,10 +65,8 @@ class Checker:
     def __init__(self, sample: int) -> None:
         self.summary = Summary()
         self._sample = sample
-        self._bench = Bench(current_settings())
-        self._thread = threading.current_thread()
-        self._in_trial = False
-        self._misled = False
+        self._runner = TrialRunner()
+        self._gave_sample_result = False
         """Whether the user's code has been given the result of a sample for that of the whole."""
         self._behind: dict[nodes.Logical, Plan] = {}
         """The plan behind each round of an `iterate`, which keeps only a cache."""
@@ -81,59 +77,60 @@ class Checker:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._bench.close()
+        self._runner.close()
 
     def check(self, roots: Sequence[Plan]) -> Plan | None:
         """Raises on a fault. For code that needs a result, gives the action on its sample, if that ran."""
         plain = self._plain(roots)
-        self._in_trial = True
-        try:
-            size, trial = self._try(plain)
-        finally:
-            self._in_trial = False
-        self._misled |= trial.cut_short and not isinstance(roots[0].node, nodes.Write)
-        return None if trial.failure else plans.sampled(plain, size, Journal(self._bench.new_path()))[0]
+        size, trial = self._try(plain)
+        self._gave_sample_result |= trial.cut_short and not isinstance(roots[0].node, nodes.Write)
+        return (
+            None
+            if trial.failure
+            else instrumenting.sampled(plain, size, ObservationLog(self._runner.new_path()))[0]
+        )
 
     def excuses(self, error: Exception) -> bool:
         """Whether an error on the driver may come only of the results of samples. If so, it is a warning."""
-        if excused := self._misled and not isinstance(error, CheckError) and verdicts.may_lack_records(error):
-            self._warn_of_doubt(error if isinstance(error, FlowError) else repr(error))
+        if (
+            excused := self._gave_sample_result
+            and not isinstance(error, CheckError)
+            and diagnosis.may_lack_records(error)
+        ):
+            self._warn_of_early_stop(error if isinstance(error, FlowError) else repr(error))
         return excused
 
     def _try(self, roots: Sequence[Plan]) -> tuple[int, Trial]:
-        settings = current_settings()
-        steps = [plan.node.label for plan in walk(roots)]
-        watched = plans.watched_steps(roots)
+        watched = instrumenting.probed_steps(roots)
         # A join, or a rare match of a filter, may take more records to show anything.
         for size in (self._sample * factor for factor in _GROWTH):
             started = time.monotonic()
-            here = self._bench.run(roots, size, settings)
+            here = self._runner.run(roots, size)
             here.raise_fault()
-            if here.failure and not self._in_doubt(here, roots):
-                raise verdicts.error_from(here.failure, here.failed_step(steps))
+            if here.failure and not self._may_be_due_to_sample(here, roots):
+                raise diagnosis.error_from(here)
             enough = not here.failure and here.reached.issuperset(watched)
             if enough or not here.cut_short or time.monotonic() - started > _SECONDS_TO_GROW:
                 break
-        fresh = self._bench.run(roots, size, settings, fresh=True)
+        fresh = self._runner.run(roots, size, fresh=True)
         fresh.raise_fault()
-        if difference := verdicts.first_difference(here, fresh, steps):
-            raise verdicts.error_for(difference)
+        if difference := diagnosis.first_difference(here, fresh):
+            raise diagnosis.error_for(difference)
         if fresh.failure and not here.failure:
-            raise verdicts.error_from(fresh.failure, fresh.failed_step(steps), fresh=True)
-        self._sum_up(here, roots)
+            raise diagnosis.error_from(fresh, fresh=True)
+        self._summarise(here, roots)
         return size, here
 
-    def _in_doubt(self, trial: Trial, roots: Sequence[Plan]) -> bool:
+    def _may_be_due_to_sample(self, trial: Trial, roots: Sequence[Plan]) -> bool:
         """Whether its failure may come only of the records that the sample lacks."""
         assert trial.failure
-        step = trial.failed_step([plan.node.label for plan in walk(roots)])
         cause = trial.failure.__cause__
-        sees_many = cause is None or step in plans.steps_that_see_many(roots)
-        lacking = self._misled or (trial.cut_short and sees_many)
-        return lacking and verdicts.may_lack_records(cause or trial.failure)
+        sees_many = cause is None or trial.failed_step in instrumenting.steps_that_see_many(roots)
+        lacking = self._gave_sample_result or (trial.cut_short and sees_many)
+        return lacking and diagnosis.may_lack_records(cause or trial.failure)
 
-    def _sum_up(self, trial: Trial, roots: Sequence[Plan]) -> None:
-        summary, watched = self.summary, plans.watched_steps(roots)
+    def _summarise(self, trial: Trial, roots: Sequence[Plan]) -> None:
+        summary, watched = self.summary, instrumenting.probed_steps(roots)
         for plan in walk(roots):
             label = plan.node.label
             if plan.inputs and plan not in roots and not isinstance(plan.node, nodes.Cache):
@@ -144,16 +141,16 @@ class Checker:
         summary.records = max(summary.records, trial.records)
         summary.whole &= not trial.cut_short
         summary.notes = list(dict.fromkeys([*summary.notes, *trial.logged]))
-        for warning in trial.doubled_keys():
+        for warning in trial.repeated_keys():
             self._warn(warning)
         if trial.failure:
-            self._warn_of_doubt(trial.failure)
+            self._warn_of_early_stop(trial.failure)
 
     def _warn(self, warning: str) -> None:
         if warning not in self.summary.warnings:
             self.summary.warnings.append(warning)
 
-    def _warn_of_doubt(self, error: Exception | str) -> None:
+    def _warn_of_early_stop(self, error: Exception | str) -> None:
         self._warn(f"The check stopped at an error that may come only of what the sample lacks: {error}")
 
     def _plain(self, roots: Sequence[Plan]) -> list[Plan]:
@@ -162,7 +159,7 @@ class Checker:
         for plan in inputs_first(roots, self._inputs_of):
             inputs = tuple(plain[needed] for needed in self._inputs_of(plan))
             is_round = isinstance(plan.node, nodes.Iterate) or plan.node in self._behind
-            plain[plan] = inputs[0] if is_round else plans.emptied(Plan(plan.node, inputs))
+            plain[plan] = inputs[0] if is_round else instrumenting.emptied(Plan(plan.node, inputs))
         return rewrite([plain[root] for root in roots], down=combine_instead_of_grouping)
 
     def _inputs_of(self, plan: Plan) -> Sequence[Plan]:
@@ -174,20 +171,15 @@ class Checker:
 
     def _unroll(self, node: nodes.Iterate, start: Plan) -> Plan:
         try:
-            with (
-                pinned(self._bench.settings(current_settings())),
-                current_session().intercepting(self._stand_in),
-            ):
+            with self._runner.session(self._intercept):
                 return unroll(node, start, fill, _MOST_ROUNDS)
         except Exception as error:
             if not (isinstance(error, _NoResult) or self.excuses(error)):
                 raise
             return start
 
-    def _stand_in(self, roots: Sequence[Plan]) -> Plan | Result | None:
+    def _intercept(self, roots: Sequence[Plan]) -> Plan | Result:
         """What takes the place of an action that a round calls."""
-        if self._in_trial or threading.current_thread() is not self._thread:
-            return None
         root, source = roots[0], roots[0].inputs[0]
         if isinstance(source.node, nodes.Cache) and source.node.label is root.node.label:
             # The end of a round. Its steps are checked with whatever reads them.

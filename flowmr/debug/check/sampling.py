@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from flowmr.core.data.batch import Batch
-from flowmr.debug.check.journal import Journal, Sampled
+from flowmr.debug.check.observations import ObservationLog, Sampled
 from flowmr.io.source import Planning, Reading, Source, Split
 
 _SPLIT_SIZE = 64 << 20
@@ -18,12 +18,12 @@ _MOST_SIZE = 128 << 20
 class SampleOf(Source[Any]):
     """About `size` records, or fewer if they are heavy."""
 
-    def __init__(self, source: Source[Any], size: int, journal: Journal) -> None:
+    def __init__(self, source: Source[Any], size: int, log: ObservationLog) -> None:
         self.modules = getattr(source, "modules", ())
         self.packs_splits = source.packs_splits
         self._source = source
         self._size = self._per_split = size
-        self._journal = journal
+        self._log = log
 
     def splits(self, planning: Planning) -> Sequence[Split]:
         splits = self._source.splits(replace(planning, fixed_split_size=_SPLIT_SIZE))
@@ -31,7 +31,7 @@ class SampleOf(Source[Any]):
         starts = [split for split in splits if not split.continues]
         count = min(len(starts), max(_FEWEST_SPLITS, self._size // _RECORDS_PER_SPLIT))
         chosen = [starts[index * len(starts) // count] for index in range(count)]
-        self._journal.add(Sampled(0, cut_short=count < len(splits)))
+        self._log.add(Sampled(0, cut_short=count < len(splits)))
         self._per_split = -(-self._size // max(count, 1))
         return chosen
 
@@ -40,7 +40,7 @@ class SampleOf(Source[Any]):
         room = min(wanted * _SIZE_PER_RECORD, _MOST_SIZE * wanted // self._size)
         for batch in self._source.batches(split, reading):
             taken = batch.slice(0, wanted if room > 0 else 0)
-            self._journal.add(Sampled(len(taken), cut_short := len(taken) < len(batch)))
+            self._log.add(Sampled(len(taken), cut_short := len(taken) < len(batch)))
             wanted -= len(taken)
             room -= taken.size()
             yield taken

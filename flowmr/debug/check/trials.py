@@ -1,34 +1,37 @@
-"""Runs a plan with its spies, in this process or in a fresh one."""
+"""Runs a plan with its probes, in this process or in a fresh one."""
 
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 
 from flowmr.core.errors import JobError
 from flowmr.core.scratch import Scratch
 from flowmr.core.settings.values import Settings
-from flowmr.debug.check.journal import Journal
-from flowmr.debug.check.plans import sampled, with_spies
-from flowmr.debug.check.verdicts import Trial
+from flowmr.debug.check.diagnosis import Trial
+from flowmr.debug.check.instrumenting import sampled, with_probes
+from flowmr.debug.check.observations import ObservationLog
+from flowmr.driver.backends import Backends
 from flowmr.driver.commit import write_all
-from flowmr.driver.session import current_session, pinned
-from flowmr.plan.graph import Plan
+from flowmr.driver.session import Interceptor, Session, current_settings, derived
+from flowmr.plan.graph import Plan, walk
 
 _HASH_SEED = "PYTHONHASHSEED"
 
 
-class Bench:
-    """A private folder, and one worker process that starts when it is first needed."""
+class TrialRunner:
+    """A private folder, and backends of its own, which start when they are first needed."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._scratch = Scratch(settings.temp_dir)
+    def __init__(self) -> None:
+        self._scratch = Scratch(current_settings().temp_dir)
+        self._backends = Backends()
         self._numbers = count()
 
-    def settings(self, users: Settings, backend: str = "inline") -> Settings:
-        """What gives a job its meaning is the user's. With this `temp_dir`, no other job has the backend."""
-        return Settings(
+    def session(self, *interceptors: Interceptor, backend: str = "inline") -> AbstractContextManager[Session]:
+        """It has those of the user's settings that give a job its meaning, and none of their listeners."""
+        users = current_settings()
+        settings = Settings(
             backend,
             workers=1,
             retries=0,
@@ -38,25 +41,25 @@ class Bench:
             max_rejected=users.max_rejected,
             storage_options=users.storage_options,
         )
+        return derived(pinned=settings, backends=self._backends, listeners=[], interceptors=[*interceptors])
 
     def new_path(self) -> str:
         return os.path.join(self._scratch.path, f"trial-{next(self._numbers)}")
 
-    def run(self, roots: Sequence[Plan], size: int, users: Settings, *, fresh: bool = False) -> Trial:
-        journal = Journal(self.new_path())
-        plan = with_spies(sampled(roots, size, journal), journal, self.new_path)
+    def run(self, roots: Sequence[Plan], size: int, *, fresh: bool = False) -> Trial:
+        log = ObservationLog(self.new_path())
+        probed = with_probes(sampled(roots, size, log), log, self.new_path)
         failure = None
-        with pinned(self.settings(users, "local" if fresh else "inline")), _held_back() as logged:
+        with self.session(backend="local" if fresh else "inline"), _held_back() as logged:
             try:
                 with _another_hash_seed(fresh):
-                    write_all(plan)
+                    write_all(probed)
             except JobError as error:
                 failure = error
-        return Trial(journal.read(), failure, logged)
+        return Trial([plan.node.label for plan in walk(roots)], list(log), failure, logged)
 
     def close(self) -> None:
-        for backend in ("inline", "local"):
-            current_session().backends.stop(self.settings(Settings(), backend))
+        self._backends.stop_all()
         self._scratch.remove()
 
 

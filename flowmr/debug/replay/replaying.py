@@ -4,7 +4,6 @@ import linecache
 import os
 import pickle
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -12,7 +11,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from flowmr.core.data import pickling
-from flowmr.core.own_code import PACKAGE_FOLDER
+from flowmr.core.own_code import PACKAGE_FOLDER, is_installed
 from flowmr.core.settings.values import Settings
 from flowmr.core.shipping.function import Snapshot
 from flowmr.debug.replay import migration
@@ -102,18 +101,10 @@ def _post_mortem(entry: TracebackType) -> None:
 
         def get_stack(self, *where: Any, **named: Any) -> tuple[list[tuple[FrameType, int]], int]:
             stack, innermost = super().get_stack(*where, **named)
-            own = [
-                index for index, (frame, _) in enumerate(stack) if not _is_library(frame.f_code.co_filename)
-            ]
+            files = enumerate(frame.f_code.co_filename for frame, _ in stack)
+            own = [at for at, path in files if not (is_installed(path) or path.startswith("<frozen "))]
             return stack, max(own, default=innermost)
 
     debugger = InUsersFrame()
     debugger.reset()
     debugger.interaction(None, entry)
-
-
-def _is_library(path: str) -> bool:
-    return (
-        path.startswith((PACKAGE_FOLDER, sysconfig.get_path("stdlib"), "<frozen "))
-        or "-packages" + os.sep in path
-    )

@@ -2,9 +2,6 @@
 
 import functools
 import operator
-import os
-import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -12,21 +9,20 @@ from itertools import islice
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-import flowmr.agg
-from flowmr.core.data.immutable import ATOMS
+from flowmr.agg.base import Aggregator
+from flowmr.core.data.immutable import ATOMS, is_array
+from flowmr.core.own_code import is_installed, is_library
 from flowmr.core.shipping.bytecode import names_in
-from flowmr.debug.check.shapes import shape_of, show
+from flowmr.debug.check.contents import contents_of, show
 
 Replay = Callable[[], bool]
 """Makes one of the function's calls again, and says whether it came out the same."""
 
 _ABSENT: Any = object()
-_POISON = object()
+_MARKER = object()
 _MOST_OBJECTS = 20_000
 _MOST_MEMBERS = 5000
 _LARGEST_ARRAY = 16 << 20
-_AGGREGATORS = flowmr.agg.__path__[0]
-_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(_AGGREGATORS) + os.sep, "<frozen")
 
 
 class _Entries:
@@ -97,7 +93,7 @@ class _Change(NamedTuple):
         return f"{self.name} was {old}, and is now {new}"
 
 
-class Captured:
+class CapturedState:
     """Shallow copies of the variables, containers and own objects that a function can reach."""
 
     def __init__(self, function: Any) -> None:
@@ -134,7 +130,7 @@ class Captured:
         return not any(_overwrites(replay, places[:_MOST_MEMBERS]) for replay in replays)
 
     def _is_steady(self, replays: Sequence[Replay]) -> bool:
-        now = Captured(self._function)
+        now = CapturedState(self._function)
         return all(replay() for replay in replays) and all(change.may_memoise for change in now._changes())
 
     def _changes(self) -> Iterator[_Change]:
@@ -147,11 +143,12 @@ class Captured:
                 continue
             for key in table.before | now:
                 old, new = table.before.get(key, _ABSENT), now.get(key, _ABSENT)
-                if old is not new and (old is _ABSENT or new is _ABSENT or shape_of(old) != shape_of(new)):
+                if old is not new and (
+                    old is _ABSENT or new is _ABSENT or contents_of(old) != contents_of(new)
+                ):
                     yield _Change(table.name_of(key), old, new, (table, key))
 
     def _parts(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
-        numpy = sys.modules.get("numpy")
         if isinstance(value, dict):
             yield from self._note(_Entries(name, value))
         elif isinstance(value, list | set | deque | bytearray | tuple):
@@ -159,13 +156,13 @@ class Captured:
                 self._copies.append((name, value, set(value) if isinstance(value, set) else list(value)))
             if not isinstance(value, set | bytearray):
                 yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
-        elif numpy and isinstance(value, numpy.ndarray):
+        elif is_array(value):
             if value.nbytes <= _LARGEST_ARRAY:
                 self._copies.append((name, value, value.copy()))
-        elif isinstance(value, FunctionType) and _is_own_file(value.__code__.co_filename):
+        elif isinstance(value, FunctionType) and not is_installed(value.__code__.co_filename):
             yield from self._variables(value)
         elif isinstance(value, ModuleType):
-            if _is_own_file(getattr(value, "__file__", None)):
+            if _is_own(value):
                 yield from self._note(_Attributes(name + ".{}", value, self._names))
         elif isinstance(value, SimpleNamespace) or _is_own(value if isinstance(value, type) else type(value)):
             yield from self._note(_Attributes(_literal(name) + ".{}", value))
@@ -195,10 +192,10 @@ def _overwrites(replay: Replay, places: Sequence[tuple[_Entries, Any]]) -> bool:
     replay()
     held = [(table.owner, key, table.owner[key]) for table, key in places if key in table.owner]
     for owner, key, _ in held:
-        owner[key] = _POISON
+        owner[key] = _MARKER
     try:
         replay()
-        return any(owner.get(key, _POISON) is not _POISON for owner, key, _ in held)
+        return any(owner.get(key, _MARKER) is not _MARKER for owner, key, _ in held)
     finally:
         for owner, key, value in held:
             owner[key] = value
@@ -231,16 +228,9 @@ def _slots(owner: Any) -> Iterator[str]:
         yield from (name for name in names if name in vars(kind))
 
 
-def _is_own(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return module is None or kind.__module__ == "__main__" or _is_own_file(getattr(module, "__file__", None))
-
-
-def _is_own_file(path: str | None) -> bool:
+def _is_own(code: type | ModuleType) -> bool:
     """flowmr's aggregators count, since they hold the user's functions."""
-    if path is None or "-packages" + os.sep in path.removeprefix(_AGGREGATORS):
-        return False
-    return path.startswith(_AGGREGATORS) or not path.startswith(_LIBRARIES)
+    return not is_library(code) or (isinstance(code, type) and issubclass(code, Aggregator))
 
 
 def _literal(name: str) -> str:

@@ -1,16 +1,18 @@
-"""Reads the journals of trials, and says what is wrong."""
+"""Turns what the probes of a trial observed into errors and warnings."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import StatisticsError
-from typing import Any
+from typing import Any, TypeVar
 
 from flowmr.core.errors import CheckError, JobError
-from flowmr.debug.check.journal import Call, Calls, Doubled, Fault, Notes, Raised, Reached, Sampled
-from flowmr.debug.check.shapes import alike
+from flowmr.debug.check.contents import alike
+from flowmr.debug.check.observations import Call, Calls, Fault, Raised, Reached, RepeatedKey, Sampled
 from flowmr.plan.nodes import Label
+
+Observation = TypeVar("Observation")
 
 _FRESH_ADVICE = (
     "Workers import modules afresh, with another hash seed. Fill tables at import or capture them, use "
@@ -22,39 +24,44 @@ _SIGNS_OF_TOO_FEW = re.compile("NoneType|empty|not enough values|max_rejected=")
 
 @dataclass(frozen=True)
 class Trial:
-    notes: Notes
+    steps: list[Label]
+    observations: list[Any]
     failure: JobError | None
     logged: list[str]
     """The engine's warnings, such as of rejected records."""
 
+    def observed(self, kind: type[Observation]) -> list[Observation]:
+        return [each for each in self.observations if isinstance(each, kind)]
+
     @property
     def records(self) -> int:
-        return sum(note.records for note in self.notes.of(Sampled))
+        return sum(each.records for each in self.observed(Sampled))
 
     @property
     def cut_short(self) -> bool:
-        return any(note.cut_short for note in self.notes.of(Sampled))
+        return any(each.cut_short for each in self.observed(Sampled))
 
     @property
     def reached(self) -> set[Label]:
-        called = {note.label for note in self.notes.of(Calls) if note.calls}
-        return called | {note.label for note in self.notes.of(Reached)}
+        called = {each.label for each in self.observed(Calls) if each.calls}
+        return called | {each.label for each in self.observed(Reached)}
 
     def raise_fault(self) -> None:
         """The first one, since the others may follow from it."""
-        for fault in self.notes.of(Fault):
+        for fault in self.observed(Fault):
             raise error_for(fault)
 
-    def failed_step(self, steps: Sequence[Label]) -> Label | None:
+    @property
+    def failed_step(self) -> Label | None:
         """An error has only the step's name, which several may share."""
         name = (self.failure and self.failure.step) or ""
-        named = [label for label in steps if label.text == name.removeprefix("broadcast ")]
-        raised = {note.label for note in self.notes.of(Raised)}
+        named = [label for label in self.steps if label.text == name.removeprefix("broadcast ")]
+        raised = {each.label for each in self.observed(Raised)}
         return next(iter([label for label in named if label in raised] or named), None)
 
-    def doubled_keys(self) -> Iterator[str]:
+    def repeated_keys(self) -> Iterator[str]:
         records: dict[Label, list[str | None]] = defaultdict(list)
-        for label, record in self.notes.of(Doubled):
+        for label, record in self.observed(RepeatedKey):
             records[label].append(record)
         for label, found in records.items():
             if all(found):
@@ -75,8 +82,10 @@ def error_for(fault: Fault) -> CheckError:
     return error
 
 
-def error_from(failure: JobError, step: Label | None, *, fresh: bool = False) -> CheckError:
+def error_from(trial: Trial, *, fresh: bool = False) -> CheckError:
     """The engine's own account, with the line that added the step."""
+    failure, step = trial.failure, trial.failed_step
+    assert failure
     message = str(failure)
     if step and failure.step:
         message = message.replace(failure.step, located(step), 1)
@@ -96,18 +105,18 @@ def may_lack_records(error: BaseException) -> bool:
     return isinstance(error, _TOO_FEW) or bool(_SIGNS_OF_TOO_FEW.search(str(error)))
 
 
-def first_difference(here: Trial, fresh: Trial, steps: Sequence[Label]) -> Fault | None:
+def first_difference(here: Trial, fresh: Trial) -> Fault | None:
     """Only calls on equal input are compared, so the step that is named is the cause."""
     known: dict[tuple[Label, int, Any], dict[Any, Call]] = defaultdict(dict)
-    for label, part, calls in here.notes.of(Calls):
+    for label, part, calls in here.observed(Calls):
         for call in calls:
-            known[label, part, call.given.tree].setdefault(call.outcome.shape.tree, call)
-    for label, part, calls in sorted(fresh.notes.of(Calls), key=lambda note: steps.index(note.label)):
+            known[label, part, call.given.tree].setdefault(call.outcome.contents.tree, call)
+    for label, part, calls in sorted(fresh.observed(Calls), key=lambda each: here.steps.index(each.label)):
         for call in calls:
             same = {} if call.given.opaque else known.get((label, part, call.given.tree), {})
-            if not same or call.outcome.shape.tree in same:
+            if not same or call.outcome.contents.tree in same:
                 continue
-            if not any(alike(call.outcome.shape, each.outcome.shape) for each in same.values()):
+            if not any(alike(call.outcome.contents, each.outcome.contents) for each in same.values()):
                 first = next(iter(same.values()))
                 example = [
                     f"on {call.text}",

@@ -1,4 +1,4 @@
-"""Stands in for a user's function during a trial, and notes what it does wrong."""
+"""Wraps a user's function during a trial, and reports side effects and results that vary."""
 
 import io
 from collections.abc import Callable, Iterable
@@ -6,38 +6,29 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from types import GeneratorType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from flowmr.core.shipping.function import Function
-from flowmr.debug.check.captured import Captured
-from flowmr.debug.check.journal import Call, Calls, Doubled, Fault, Journal, Outcome, Raised
-from flowmr.debug.check.shapes import Shape, alike, bag_of, shape_of, show
+from flowmr.debug.check.captured_state import CapturedState
+from flowmr.debug.check.contents import Contents, alike, contents_of, show, unordered
+from flowmr.debug.check.observations import (
+    Call,
+    Calls,
+    Outcome,
+    Raised,
+    RepeatedKey,
+    Reporter,
+)
 from flowmr.io.formats.tables import rows_of
-from flowmr.plan.nodes import Label
 from flowmr.runtime.failures import describe_error
 from flowmr.runtime.task.state import TaskState, current_task
-
-Role = Literal["map", "reduce", "answer", "flat_map", "batch", "partition"]
-"""How the engine calls a function. What an `answer` function returns is no record."""
 
 _MOST_CALLS = 3000
 _MOST_PARTS = 100_000
 _MOST_REPLAYS = 100
 
 
-@dataclass(frozen=True)
-class Post:
-    """Where in the plan a spy stands, and where it reports."""
-
-    label: Label
-    journal: Journal
-    part: int = 0
-
-    def fault(self, what: str, example: list[str], advice: str) -> None:
-        self.journal.add(Fault(self.label, what, example, advice))
-
-
-class StandIn(Function):
+class ProbeFactory(Function):
     """Takes a function's place in a plan. Each task gets what `make` returns for it."""
 
     def __init__(self, make: Callable[[TaskState], Any], like: Function | None = None) -> None:
@@ -51,19 +42,21 @@ class StandIn(Function):
         return self._make(task)
 
 
-def spied(function: Function, role: Role, post: Post) -> Function:
-    return StandIn(partial(_start, function, role, post), function)
+def probed(function: Function, call: str, reporter: Reporter) -> Function:
+    factory = ProbeFactory(partial(_start, function, call, reporter), function)
+    factory.versions = dict(function.all_versions())
+    return factory
 
 
-def _start(function: Function, role: Role, post: Post, task: TaskState) -> "Spy":
-    spy = Spy(task.load(function), role, post, task)
-    task.cleanup.callback(spy.close)
-    return spy
+def _start(function: Function, call: str, reporter: Reporter, task: TaskState) -> "FunctionProbe":
+    probe = FunctionProbe(task.load(function), call, reporter, task)
+    task.cleanup.callback(probe.close)
+    return probe
 
 
 @dataclass
-class _Spent:
-    """What a spy has used up in all the tasks of its stage."""
+class _Usage:
+    """What a probe has recorded in all the tasks of its stage. It is true once that is enough."""
 
     calls: int = 0
     parts: int = 0
@@ -76,23 +69,23 @@ class _Seen(NamedTuple):
     """A value, and what it held at the time."""
 
     value: Any
-    shape: Shape
+    contents: Contents
     text_then: str | None
 
     @classmethod
     def now(cls, value: Any) -> "_Seen":
-        shape = shape_of(value)
-        return cls(value, shape, show(value) if shape.mutable else None)
+        contents = contents_of(value)
+        return cls(value, contents, show(value) if contents.mutable else None)
 
     @property
     def text(self) -> str:
         return self.text_then or show(self.value)
 
     def has_changed(self) -> bool:
-        return self.shape.mutable and shape_of(self.value).tree != self.shape.tree
+        return self.contents.mutable and contents_of(self.value).tree != self.contents.tree
 
 
-class _Made(NamedTuple):
+class _Returned(NamedTuple):
     """What one call did. `returned` can still be handed to the engine."""
 
     returned: Any
@@ -101,25 +94,29 @@ class _Made(NamedTuple):
     outcome: Outcome
 
 
-class Spy:
-    """It raises nothing of its own, as `on_error="skip"` would swallow that."""
+class FunctionProbe:
+    """`call` is the node's, or empty where what the function returns is not emitted.
 
-    def __init__(self, function: Any, role: Role, post: Post, task: TaskState) -> None:
+    It raises nothing of its own, as `on_error="skip"` would swallow that.
+    """
+
+    def __init__(self, function: Any, call: str, reporter: Reporter, task: TaskState) -> None:
         self._function = function
-        self._role = role
-        self._post = post
+        self._kind = call
+        self._emits = call not in ("", "key_by")
+        self._reporter = reporter
         self._task = task
-        self._spent = task.once_per_worker(post, _Spent)
-        self._captured = None if self._spent else Captured(function)
+        self._usage = task.once_per_worker(reporter, _Usage)
+        self._captured = None if self._usage else CapturedState(function)
         self._calls: list[Call] = []
         self._repeatable: list[tuple[Call, Callable[[], Outcome]]] = []
         self._emitted: list[_Seen] = []
-        self._doubled: list[str | None] = []
+        self._repeated_key: list[str | None] = []
         self._raised = False
 
     def __call__(self, *arguments: Any) -> Any:
         self._raised = True
-        returned = self._function(*arguments) if self._spent else self._watched(arguments)
+        returned = self._function(*arguments) if self._usage else self._watched(arguments)
         self._raised = False
         return returned
 
@@ -127,58 +124,61 @@ class Spy:
         self._watch_emitted(self._emitted)
         with redirect_stdout(io.StringIO()):
             self._replay()
-        journal, label = self._post.journal, self._post.label
-        journal.add(Calls(label, self._post.part, self._calls))
-        if self._doubled:
-            journal.add(Doubled(label, self._doubled[0] if all(self._doubled) else None))
+        log, label = self._reporter.log, self._reporter.label
+        log.add(Calls(label, self._reporter.part, self._calls))
+        if self._repeated_key:
+            log.add(RepeatedKey(label, self._repeated_key[0] if all(self._repeated_key) else None))
         if self._raised:
-            journal.add(Raised(label))
+            log.add(Raised(label))
 
     def _watched(self, arguments: tuple[Any, ...]) -> Any:
-        if self._role == "partition":
+        if self._kind == "map_partitions":
             arguments = (list(arguments[0]),)
         # The second argument of a batch function comes from its setup.
-        given = _Seen.now(arguments if self._role == "reduce" else arguments[0])
+        given = _Seen.now(arguments if self._kind == "reduce" else arguments[0])
         made = self._call(arguments)
         self._watch_emitted(made.records)
         self._watch_input(given)
-        self._calls.append(Call(given.shape, given.text, made.outcome))
-        self._spent.calls += 1
-        self._spent.parts += given.shape.parts + made.outcome.shape.parts
-        if self._role != "answer":
+        self._calls.append(Call(given.contents, given.text, made.outcome))
+        self._usage.calls += 1
+        self._usage.parts += given.contents.parts + made.outcome.contents.parts
+        if self._emits:
             self._emitted += made.records
-        if not given.shape.opaque:  # an iterator or a file would be used up
+        if not given.contents.opaque:  # an iterator or a file would be used up
             self._repeatable.append((self._calls[-1], partial(self._again, arguments, self._task.input_file)))
         if made.error:
             raise made.error
-        if self._role == "reduce" and type(made.returned) is not GeneratorType:
-            self._doubled.append(_doubled(arguments[0], made.returned))
+        if self._kind == "reduce" and type(made.returned) is not GeneratorType:
+            self._repeated_key.append(_repeated_key(arguments[0], made.returned))
         return made.returned
 
-    def _call(self, arguments: tuple[Any, ...]) -> _Made:
+    def _call(self, arguments: tuple[Any, ...]) -> _Returned:
         first, *rest = arguments
-        if self._role == "partition":
+        if self._kind == "map_partitions":
             first = iter(first)
-        elif self._role == "batch" and hasattr(first, "copy"):  # the list or data frame is the function's own
-            first = first.copy()
+        elif self._kind == "map_batches" and hasattr(first, "copy"):
+            first = first.copy()  # the list or data frame is the function's own
         try:
             returned = self._function(first, *rest)
             if (items := self._items_in(returned)) is None:
                 seen = _Seen.now(returned)
-                return _Made(returned, [seen], None, Outcome(seen.shape, f"gives {seen.text}"))
+                return _Returned(returned, [seen], None, Outcome(seen.contents, f"gives {seen.text}"))
             records = [_Seen.now(record) for record in items]
         except Exception as error:
-            raised = Outcome(shape_of(("raised", type(error))), f"raises {describe_error(error)}")
-            return _Made(None, [], error, raised)
+            raised = Outcome(contents_of(("raised", type(error))), f"raises {describe_error(error)}")
+            return _Returned(None, [], error, raised)
         values = [record.value for record in records]
-        outcome = Outcome(bag_of([record.shape for record in records]), f"gives {show(values)}")
-        return _Made((value for value in values), records, None, outcome)
+        outcome = Outcome(unordered([record.contents for record in records]), f"gives {show(values)}")
+        return _Returned((value for value in values), records, None, outcome)
 
     def _items_in(self, returned: Any) -> Iterable[Any] | None:
-        if self._role in ("map", "reduce", "answer"):
-            return returned if type(returned) is GeneratorType and self._role != "answer" else None
-        items = returned if self._role == "flat_map" else rows_of(returned)
-        return items if isinstance(items, Iterable) and not isinstance(items, str | bytes | dict) else None
+        """The records that the engine would take from it, unless it is a single result."""
+        if self._kind in ("map_batches", "map_partitions"):
+            returned = rows_of(returned)
+        elif self._kind != "flat_map" and not (self._emits and type(returned) is GeneratorType):
+            return None
+        is_single = isinstance(returned, str | bytes | dict) or not isinstance(returned, Iterable)
+        return None if is_single else returned
 
     def _again(self, arguments: tuple[Any, ...], input_file: str | None) -> Outcome:
         self._task.input_file = input_file
@@ -188,15 +188,15 @@ class Spy:
         pairs = self._repeatable[:: len(self._repeatable) // _MOST_REPLAYS + 1]
         replays = [partial(_comes_out_the_same, *pair) for pair in pairs]
         if self._captured and (change := self._captured.harmful_change(replays)):
-            self._post.fault(
+            self._reporter.fault(
                 "changes a value that it has captured",
                 [change],
                 "Each task has its own copy, so the result depends on the splits and the driver sees no "
                 "change. Emit what you need and combine it, or use flowmr.count",
             )
         for call, again in reversed(pairs):
-            if not alike(call.outcome.shape, (second := again()).shape):
-                self._post.fault(
+            if not alike(call.outcome.contents, (second := again()).contents):
+                self._reporter.fault(
                     "gives different results on a second run",
                     [f"on {call.text}", f"first it {call.outcome.text}", f"then it {second.text}"],
                     "A task may run twice. Make the result depend on the input alone: seed random numbers "
@@ -206,7 +206,7 @@ class Spy:
 
     def _watch_input(self, given: _Seen) -> None:
         if given.has_changed():
-            self._post.fault(
+            self._reporter.fault(
                 "changes its input",
                 [f"before: {given.text}", f"after:  {show(given.value)}"],
                 "Whoever else calls the function would lose that value. Make a new one, such as "
@@ -215,7 +215,7 @@ class Spy:
 
     def _watch_emitted(self, records: list[_Seen]) -> None:
         if changed := next(filter(_Seen.has_changed, records), None):
-            self._post.fault(
+            self._reporter.fault(
                 "changes an object that it has already emitted",
                 [f"emitted: {changed.text}", f"later:   {show(changed.value)}"],
                 "Called by itself, the function would change the earlier record too. Emit a copy each time, "
@@ -224,9 +224,9 @@ class Spy:
 
 
 def _comes_out_the_same(call: Call, again: Callable[[], Outcome]) -> bool:
-    return alike(call.outcome.shape, again().shape)
+    return alike(call.outcome.contents, again().contents)
 
 
-def _doubled(key: Any, result: Any) -> str | None:
-    repeats = isinstance(result, tuple) and len(result) == 2 and shape_of(result[0]) == shape_of(key)
+def _repeated_key(key: Any, result: Any) -> str | None:
+    repeats = isinstance(result, tuple) and len(result) == 2 and contents_of(result[0]) == contents_of(key)
     return show((key, result)) if repeats else None

@@ -1,25 +1,23 @@
-"""What the spies of one trial see. It is a file, so that any process can add to it."""
+"""What the probes of one trial observe, and the file that they append it to from any process."""
 
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from flowmr.debug.check.shapes import Shape
+from flowmr.debug.check.contents import Contents
 from flowmr.plan.nodes import Label
-
-Note = TypeVar("Note")
 
 
 class Outcome(NamedTuple):
-    shape: Shape
+    contents: Contents
     text: str
     """Such as `gives 3` or `raises KeyError: 'a'`."""
 
 
 class Call(NamedTuple):
-    given: Shape
+    given: Contents
     text: str
     outcome: Outcome
 
@@ -32,6 +30,12 @@ class Calls(NamedTuple):
     calls: list[Call]
 
 
+class Reached(NamedTuple):
+    """Records got to a combiner, whose calls are not logged."""
+
+    label: Label
+
+
 class Fault(NamedTuple):
     label: Label
     what: str
@@ -39,17 +43,11 @@ class Fault(NamedTuple):
     advice: str
 
 
-class Reached(NamedTuple):
-    """Records got to a step that has no spy of its own."""
-
-    label: Label
-
-
 class Raised(NamedTuple):
     label: Label
 
 
-class Doubled(NamedTuple):
+class RepeatedKey(NamedTuple):
     """A reducer's record that holds its key twice, or `None` if some result of the task did not."""
 
     label: Label
@@ -62,25 +60,26 @@ class Sampled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Journal:
+class ObservationLog:
     path: str
 
-    def add(self, note: object) -> None:
+    def add(self, observation: object) -> None:
         with open(self.path, "ab") as file:
-            pickle.dump(note, file)
+            pickle.dump(observation, file)
 
-    def read(self) -> "Notes":
-        return Notes(list(self._notes()))
-
-    def _notes(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:
         with suppress(FileNotFoundError, EOFError), open(self.path, "rb") as file:
             while True:
                 yield pickle.load(file)
 
 
 @dataclass(frozen=True)
-class Notes:
-    in_order: list[Any]
+class Reporter:
+    """The step that a probe watches, and the log that it writes to."""
 
-    def of(self, kind: type[Note]) -> list[Note]:
-        return [note for note in self.in_order if isinstance(note, kind)]
+    label: Label
+    log: ObservationLog
+    part: int = 0
+
+    def fault(self, what: str, example: list[str], advice: str) -> None:
+        self.log.add(Fault(self.label, what, example, advice))

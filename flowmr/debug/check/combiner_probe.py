@@ -13,10 +13,10 @@ from flowmr.agg.base import Aggregator
 from flowmr.agg.folding import Pairwise, Several, is_built_in
 from flowmr.core.data import pickling
 from flowmr.core.shipping.function import Function
-from flowmr.debug.check.crossing import report_if_stuck
-from flowmr.debug.check.journal import Reached
-from flowmr.debug.check.shapes import Shape, Tolerance, alike, largest_number, shape_of, show
-from flowmr.debug.check.spies import Post, Spy
+from flowmr.debug.check.contents import Contents, Tolerance, alike, contents_of, largest_number, show
+from flowmr.debug.check.function_probe import FunctionProbe
+from flowmr.debug.check.observations import Reached, Reporter
+from flowmr.debug.check.record_probes import report_if_unpicklable
 from flowmr.runtime.failures import describe_error
 from flowmr.runtime.task.state import TaskState
 
@@ -30,7 +30,7 @@ _Values = Sequence[Any]
 
 
 @dataclass
-class _Pool:
+class _SeenValues:
     """The values that the tasks of a stage have seen so far."""
 
     by_key: dict[Hashable, list[Any]] = field(default_factory=lambda: defaultdict(list))
@@ -38,15 +38,15 @@ class _Pool:
     tried: set[Hashable] = field(default_factory=set)
 
 
-class CombinerTap:
+class CombinerProbe:
     """Passes on the pairs that go into a `combine`, and tries the combiner when the task ends."""
 
-    def __init__(self, aggregator: Function, post: Post, task: TaskState) -> None:
+    def __init__(self, aggregator: Function, reporter: Reporter, task: TaskState) -> None:
         self._aggregator = aggregator
-        self._post = post
+        self._reporter = reporter
         self._task = task
-        self._pool = task.once_per_worker((post, "values"), _Pool)
-        self._known = self._pool.size
+        self._seen = task.once_per_worker((reporter, "values"), _SeenValues)
+        self._known = self._seen.size
         self._uncopied: list[Any] = []
         task.cleanup.callback(self._close)
 
@@ -60,41 +60,43 @@ class CombinerTap:
         except Exception:
             self._uncopied = self._uncopied or [value]
             return pair
-        if self._pool.size < _MOST_VALUES:
-            self._pool.by_key[shape_of(key).tree].append(value)
-            self._pool.size += 1
+        if self._seen.size < _MOST_VALUES:
+            self._seen.by_key[contents_of(key).tree].append(value)
+            self._seen.size += 1
         return key, passed_on
 
     def _close(self) -> None:
-        has_news = self._pool.size > self._known and len(self._pool.tried) < _MOST_TRIED
+        has_news = self._seen.size > self._known and len(self._seen.tried) < _MOST_TRIED
         if not (has_news or self._uncopied):
             return
-        self._post.journal.add(Reached(self._post.label))
-        groups = list(self._pool.by_key.values())
+        self._reporter.log.add(Reached(self._reporter.label))
+        groups = list(self._seen.by_key.values())
         of_one_key = [run for values in groups for run in _runs(values) if len(run) > 1]
         real, made_up = self._untried(of_one_key), self._untried(_across_keys(groups))
         for part, aggregator in enumerate(_parts(self._task.load(self._aggregator))):
-            post = Post(self._post.label, self._post.journal, part)
+            reporter = Reporter(self._reporter.label, self._reporter.log, part)
             for value in [*self._uncopied, *(deepcopy(values[0]) for values in groups[:_TRIED_PER_KIND])]:
                 with suppress(Exception):  # the engine reports it, with its record
-                    report_if_stuck(aggregator.add(aggregator.create(), value), "an accumulator", post)
+                    report_if_unpicklable(
+                        aggregator.add(aggregator.create(), value), "an accumulator", reporter
+                    )
             if not is_built_in(aggregator):
-                spy = Spy(aggregator.of, "answer", post, self._task)
+                probe = FunctionProbe(aggregator.of, "", reporter, self._task)
                 for values in real + made_up:
                     with suppress(Exception):
-                        spy(deepcopy(values))
-                spy.close()
-                _try_groupings(aggregator, real, made_up, post)
+                        probe(deepcopy(values))
+                probe.close()
+                _try_groupings(aggregator, real, made_up, reporter)
 
     def _untried(self, candidates: Sequence[_Values]) -> list[_Values]:
-        distinct = {shape_of(values).tree: values for values in candidates}
-        new = [tree for tree in distinct if tree not in self._pool.tried][: 2 * _TRIED_PER_KIND]
-        self._pool.tried.update(new)
+        distinct = {contents_of(values).tree: values for values in candidates}
+        new = [tree for tree in distinct if tree not in self._seen.tried][: 2 * _TRIED_PER_KIND]
+        self._seen.tried.update(new)
         return [distinct[tree] for tree in new]
 
 
 def _try_groupings(
-    aggregator: Aggregator[Any], real: list[_Values], made_up: list[_Values], post: Post
+    aggregator: Aggregator[Any], real: list[_Values], made_up: list[_Values], reporter: Reporter
 ) -> None:
     failures: list[list[str]] = []
     merged_any = False
@@ -105,30 +107,32 @@ def _try_groupings(
             continue
         for cut in range(1, len(values)):
             try:
-                earlier, later = (_crossed(aggregator, some) for some in (values[:cut], values[cut:]))
-                rounded = shape_of([values, earlier, later])
+                earlier, later = (_after_exchange(aggregator, some) for some in (values[:cut], values[cut:]))
+                rounded = contents_of([values, earlier, later])
                 split = aggregator.finish(aggregator.merge(earlier, later))
             except Exception as error:
                 failures.append(_example(aggregator, values, cut, whole, f"raises {describe_error(error)}"))
                 if index < len(real):
-                    return _not_associative(failures[-1], post)
+                    return _not_associative(failures[-1], reporter)
                 continue
             merged_any = True
             if not _agree(whole, split, rounded):
                 return _not_associative(
-                    _example(aggregator, values, cut, whole, f"gives {show(split)}"), post
+                    _example(aggregator, values, cut, whole, f"gives {show(split)}"), reporter
                 )
-    return _not_associative(failures[0], post) if failures and not merged_any else None
+    return _not_associative(failures[0], reporter) if failures and not merged_any else None
 
 
-def _agree(whole: Any, split: Any, rounded: Shape) -> bool:
+def _agree(whole: Any, split: Any, rounded: Contents) -> bool:
     """Rounding errors are in proportion to the numbers on the way, which may cancel in the result."""
     tolerance = Tolerance(_RELATIVE_ROUNDING, largest_number(rounded.tree) * _RELATIVE_ROUNDING / 10)
-    return alike(shape_of(whole)._replace(coarse=rounded.coarse), shape_of(split), tolerance)
+    return alike(
+        contents_of(whole)._replace(single_precision=rounded.single_precision), contents_of(split), tolerance
+    )
 
 
-def _not_associative(example: list[str], post: Post) -> None:
-    post.fault(
+def _not_associative(example: list[str], reporter: Reporter) -> None:
+    reporter.fault(
         "is not associative, so its result depends on how the input is split",
         example,
         "Combine parts that can be merged, such as a sum and a count, or use agg.mean. For all of a key's "
@@ -151,7 +155,7 @@ def _example(aggregator: Aggregator[Any], values: _Values, cut: int, whole: Any,
     return [f"{reduce(call, shown)} gives {show(whole)}", f"{regrouped} {split}"]
 
 
-def _crossed(aggregator: Aggregator[Any], values: _Values) -> Any:
+def _after_exchange(aggregator: Aggregator[Any], values: _Values) -> Any:
     return pickling.loads(pickling.dumps(reduce(aggregator.add, deepcopy(values), aggregator.create())))
 
 
@@ -171,7 +175,7 @@ def _across_keys(groups: Sequence[_Values]) -> list[_Values]:
     """Threes of values of one kind, since few keys of a sample may have three of their own."""
     kinds: dict[Hashable, dict[Hashable, Any]] = defaultdict(dict)
     for value in (value for values in groups for value in values):
-        kinds[_kind(value)].setdefault(shape_of(value).tree, value)
+        kinds[_kind(value)].setdefault(contents_of(value).tree, value)
     threes: list[_Values] = []
     for distinct in kinds.values():
         values = list(islice(distinct.values(), _DISTINCT_PER_KIND))

@@ -1,4 +1,4 @@
-"""Takes down what a value holds now, as plain tuples that can be compared later or in another process."""
+"""Copies what a value holds into plain tuples, to be compared later or in another process."""
 
 import cmath
 import copyreg
@@ -21,12 +21,12 @@ _NUMBERS = (int, float, complex, Decimal)
 _SINGLE_PRECISION = 1e-4
 
 
-class Shape(NamedTuple):
+class Contents(NamedTuple):
     tree: Any
     parts: int
     opaque: bool
     """Some of the value, such as an open file or an iterator, could not be seen."""
-    coarse: bool
+    single_precision: bool
     """It has floats of less than double precision."""
     mutable: bool = True
 
@@ -38,32 +38,32 @@ class Tolerance(NamedTuple):
     absolute: float = 1e-12
 
 
-def shape_of(value: Any) -> Shape:
+def contents_of(value: Any) -> Contents:
     """Equal for values that hold the same, whatever their identity, their `__eq__` or the hash seed.
 
-    >>> shape_of({"a": {float("nan")}, "b": object()}) == shape_of({"b": object(), "a": {float("nan")}})
+    >>> contents_of({"a": {float("nan")}, "b": object()}) == contents_of({"b": object(), "a": {float("nan")}})
     True
     """
     walk = _Walk()
     try:
-        return Shape(walk.tree(value), walk.parts, walk.opaque, walk.coarse, walk.mutable)
+        return Contents(walk.tree(value), walk.parts, walk.opaque, walk.single_precision, walk.mutable)
     except (OverflowError, RecursionError):
-        return Shape(("too large",), walk.parts, opaque=True, coarse=False)
+        return Contents(("too large",), walk.parts, opaque=True, single_precision=False)
 
 
-def alike(a: Shape, b: Shape, tolerance: Tolerance = Tolerance()) -> bool:  # noqa: B008
+def alike(a: Contents, b: Contents, tolerance: Tolerance = Tolerance()) -> bool:  # noqa: B008
     """Whether they are equal but for rounding."""
-    if a.coarse or b.coarse:
+    if a.single_precision or b.single_precision:
         scale = _SINGLE_PRECISION / tolerance.relative
         tolerance = Tolerance(_SINGLE_PRECISION, tolerance.absolute * scale)
     return _close(a.tree, b.tree, tolerance)
 
 
-def bag_of(shapes: Sequence[Shape]) -> Shape:
-    """The shape of records in no order, since a loop over a set emits them in any."""
-    tree = "bag", frozenset(Counter(shape.tree for shape in shapes).items())
-    parts = sum(shape.parts for shape in shapes)
-    return Shape(tree, parts, any(shape.opaque for shape in shapes), any(shape.coarse for shape in shapes))
+def unordered(records: Sequence[Contents]) -> Contents:
+    """The contents of records in no order, since a loop over a set emits them in any."""
+    tree = "bag", frozenset(Counter(each.tree for each in records).items())
+    opaque, is_single = any(each.opaque for each in records), any(each.single_precision for each in records)
+    return Contents(tree, sum(each.parts for each in records), opaque, is_single)
 
 
 def largest_number(tree: Any) -> float:
@@ -95,7 +95,7 @@ show = _shown.repr
 class _Walk:
     def __init__(self) -> None:
         self.parts = 0
-        self.opaque = self.coarse = self.mutable = False
+        self.opaque = self.single_precision = self.mutable = False
         self._path: set[int] = set()
 
     def tree(self, value: Any) -> Hashable:
@@ -146,7 +146,7 @@ class _Walk:
         """Arrays and tables pickle their layout as well as their values."""
         numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
         if numpy and isinstance(value, numpy.ndarray | numpy.generic):
-            self.coarse |= value.dtype.char in "efF"
+            self.single_precision |= value.dtype.char in "efF"
             if value.size > _MOST_PARTS // 10 and not value.dtype.hasobject:
                 return [value.shape, value.tobytes()]
             return [(value.astype(float) if value.dtype.char == "g" else value).tolist()]
