@@ -3,11 +3,13 @@
 import builtins
 import dis
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from enum import Enum, EnumType
 from functools import lru_cache, partial, reduce
+from gc import get_referents
 from inspect import CO_GENERATOR
-from itertools import chain, pairwise
+from itertools import chain, count, pairwise
 from types import CodeType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -25,6 +27,8 @@ class Facts(NamedTuple):
     """Nothing that it emits is much larger than its arguments."""
     fans_out: bool = False
     """It may emit several records for one."""
+    makes_generators: bool = False
+    """Its own code, all of which has been read, has a generator."""
 
     def also(self, other: "Facts") -> "Facts":
         """The facts of code that does what both do."""
@@ -33,15 +37,19 @@ class Facts(NamedTuple):
             self.stateless and other.stateless,
             self.bounded and other.bounded,
             self.fans_out or other.fans_out,
+            self.makes_generators or other.makes_generators,
         )
 
 
 HARMLESS = Facts(read_only=True, stateless=True, bounded=True)
 UNKNOWN = Facts(read_only=False, stateless=False, bounded=False, fans_out=True)
 _EXPANDS = HARMLESS._replace(bounded=False)
-_CHANGES = _EXPANDS._replace(read_only=False)
+_CHANGES = HARMLESS._replace(read_only=False)
+_READS_ATTRIBUTE = Facts(read_only=True, stateless=False, bounded=False)
 
 _SMALL_TABLE = 64 << 10
+_CONTAINERS = frozenset({tuple, frozenset, list, set, dict})
+_TREE_DEPTH = 3
 _SMALL_FACTOR = 100
 
 _HARMLESS_NAMES = {
@@ -52,15 +60,21 @@ _HARMLESS_NAMES = {
     "operator": "itemgetter add sub eq ne lt le gt ge neg not_ truediv floordiv mod",
     "itertools": "chain pairwise islice groupby takewhile dropwhile zip_longest accumulate",
     "collections": "Counter OrderedDict",
+    "zlib": "crc32",
     "flowmr": "count stable_hash",
 }
-_HARMLESS_MODULES = frozenset({"math", "re", "datetime", "decimal", "fractions", "unicodedata", "statistics"})
+_HARMLESS_MODULES = (
+    "base64 binascii calendar datetime decimal fractions html math posixpath re statistics time unicodedata "
+    "urllib.parse"
+)
 _EXPANDING_NAMES = {
     "builtins": "bytearray bytes format pow range",
     "itertools": "combinations count cycle permutations product repeat",
     "collections": "defaultdict deque",
 }
-_EXPANDING_METHODS = frozenset({"center", "expandtabs", "ljust", "rjust", "to_bytes", "zfill", "format"})
+_EXPANDING_METHODS = frozenset(
+    {"center", "expandtabs", "ljust", "rjust", "to_bytes", "zfill", "format", "replace", "sub", "join"}
+)
 _METHODS_THAT_ONLY_READ = (
     "copy difference get intersection isdisjoint issubset issuperset items keys union values"
 )
@@ -81,14 +95,15 @@ def combined(facts: Iterable[Facts]) -> Facts:
 def facts_of(function: Any) -> Facts:
     """Of a loaded callable, with its helpers and all that they have captured."""
     facts, pending, seen = HARMLESS, [function], {}
-    while pending and facts != UNKNOWN:
+    while pending and any(facts[:3]):
         if id(value := pending.pop()) not in seen:
             seen[id(value)] = value
             try:
                 facts = facts.also(_facts_of_value(value, pending))
             except Exception:  # a variable is not set yet, or an object will not be looked at
                 return UNKNOWN
-    return facts
+    # What it keeps between calls may grow.
+    return facts if facts.read_only or facts.stateless else facts._replace(bounded=False, fans_out=True)
 
 
 def _facts_of_value(value: Any, pending: list[Any]) -> Facts:
@@ -107,16 +122,36 @@ def _facts_of_value(value: Any, pending: list[Any]) -> Facts:
         return _facts_of_attribute(getattr(value, "__name__", "")) if _is_built_in(value) else UNKNOWN
     if callable(value) or isinstance(value, ModuleType):
         return UNKNOWN
-    if is_constant(value) or type(value) in (tuple, frozenset, list, set, dict):
-        parts = [*value, *value.values()] if type(value) is dict else () if is_constant(value) else value
-        if not ATOMS.issuperset(map(type, parts)):
-            pending += [part for part in parts if not is_immutable(part)]
+    if is_constant(value) or type(value) in _CONTAINERS:
+        parts = () if is_constant(value) else value
+        pending += _kinds_in([value]) if parts else ()
         small = len(parts) < _SMALL_TABLE // 64 and size_of(value) < _SMALL_TABLE
-        return Facts(True, is_constant(value) or type(value) in (tuple, frozenset), small)
+        return Facts(True, is_constant(value) or is_immutable(value), small)
+    if isinstance(value, tuple) and _only_holds_fields(type(value)):
+        return Facts(True, False, False)
     # Its other methods and properties are reached only by names that count as unknown.
     hidden = any(not _HOOKS.isdisjoint(vars(base)) for base in type(value).__mro__[:-1])
     known_names = _HARMLESS_ATTRIBUTES | _METHODS_OF_CONTAINERS
     return UNKNOWN if hidden or not known_names.isdisjoint(dir(value)) else Facts(True, False, False)
+
+
+def _kinds_in(level: list[Any]) -> list[Any]:
+    """Of all that built-in containers hold: whatever can be called, and one value of each other type."""
+    found: dict[Any, Any] = {}
+    seen: set[int] = set()
+    for depth in count():
+        kinds = set(map(type, level)) - ATOMS
+        if others := kinds - _CONTAINERS:
+            found |= {
+                id(each) if callable(each) else type(each): each for each in level if type(each) in others
+            }
+        if not kinds & _CONTAINERS:
+            break
+        level = [each for each in level if type(each) in _CONTAINERS]
+        if depth > _TREE_DEPTH:  # it may contain itself
+            level = [each for each in level if id(each) not in seen and not seen.add(id(each))]  # type: ignore[func-returns-value]
+        level = get_referents(*level)
+    return list(found.values())
 
 
 def _is_built_in(method: Any) -> bool:
@@ -128,10 +163,11 @@ def _facts_by_name(value: Any) -> Facts | None:
         return HARMLESS
     if not callable(value) or not isinstance(name := getattr(value, "__name__", None), str):
         return None
-    package = str(getattr(value, "__module__", "")).partition(".")[0].lstrip("_")
-    if getattr(sys.modules.get(package), name, None) is not value:
+    module = str(getattr(value, "__module__", ""))
+    if getattr(sys.modules.get(module), name, None) is not value:
         return None
-    if package in _HARMLESS_MODULES or name in _HARMLESS_NAMES.get(package, "").split():
+    package = module.partition(".")[0].lstrip("_")
+    if {module, package} & {*_HARMLESS_MODULES.split()} or name in _HARMLESS_NAMES.get(package, "").split():
         return HARMLESS
     if isinstance(value, type) and issubclass(value, BaseException):
         return HARMLESS
@@ -188,7 +224,8 @@ def _read_code(code: CodeType, free: frozenset[str]) -> tuple[Facts, tuple[_Read
     facts = HARMLESS
     reads: list[_Read] = []
     for inner in codes_in(code):
-        facts = facts._replace(fans_out=facts.fans_out or bool(inner.co_flags & CO_GENERATOR))
+        if inner.co_flags & CO_GENERATOR:
+            facts = facts._replace(fans_out=True, makes_generators=True)
         following = False
         instructions = (each for each in dis.get_instructions(inner) if each.opname != "EXTENDED_ARG")
         for before, instruction in pairwise(instructions):
@@ -199,13 +236,33 @@ def _read_code(code: CodeType, free: frozenset[str]) -> tuple[Facts, tuple[_Read
                 reads.append((operation == "LOAD_GLOBAL", name, ()))
             else:
                 facts = facts.also(_facts_of_instruction(instruction, before, free))
-    return facts, tuple(dict.fromkeys(reads))
+    return facts.also(_facts_of_shape(code)), tuple(dict.fromkeys(reads))
+
+
+def _facts_of_shape(code: CodeType) -> Facts:
+    instructions = [each for inner in codes_in(code) for each in dis.get_instructions(inner)]
+    operations = Counter(each.opname for each in instructions)
+    # A method that is loaded like any other attribute may be called through a variable, or with *arguments.
+    may_hide_call = operations["PUSH_NULL"] or operations["CALL_FUNCTION_EX"]
+    if may_hide_call and any(_reads_unknown_attribute(*pair) for pair in pairwise(instructions)):
+        return UNKNOWN
+    jumps_back = any("BACKWARD" in name for name in operations)
+    return _EXPANDS if operations["FOR_ITER"] > 1 or (jumps_back and not operations["FOR_ITER"]) else HARMLESS
+
+
+def _reads_unknown_attribute(before: dis.Instruction, instruction: dis.Instruction) -> bool:
+    """Whether it loads, and does not call, an attribute of one of the function's own values."""
+    is_call = sys.version_info >= (3, 12) and (instruction.arg or 0) & 1
+    is_attribute = instruction.opname == "LOAD_ATTR" and not is_call and before.opname != "LOAD_GLOBAL"
+    return is_attribute and _facts_of_attribute(instruction.argval) is UNKNOWN
 
 
 def _facts_of_instruction(
     instruction: dis.Instruction, before: dis.Instruction, free: frozenset[str]
 ) -> Facts:
     match instruction.opname:
+        case "LOAD_ATTR" if _reads_unknown_attribute(before, instruction):
+            return _READS_ATTRIBUTE
         case "LOAD_ATTR" | "LOAD_METHOD":
             return _facts_of_attribute(instruction.argval)
         case "STORE_ATTR" | "STORE_SUBSCR" | "STORE_SLICE" | "DELETE_ATTR" | "DELETE_SUBSCR":

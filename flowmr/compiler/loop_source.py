@@ -11,6 +11,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from flowmr.compiler.facts import Facts
 from flowmr.compiler.sharing import Sharing
 from flowmr.plan.nodes import Node
 
@@ -25,7 +26,7 @@ _MEASURE = """
 if type(X) is str: room -= 64 + len(X)
 elif type(X) is float: room -= 32
 else:
- room -= size_of(X, views)
+ room -= size_of(X)
  if views: X = without_views(X)
 """
 
@@ -57,7 +58,14 @@ class LoopSource:
     """The loop over the records that enter step number `first`. With `is_outer`, those are a batch's own."""
 
     def __init__(
-        self, steps: Sequence[LoopStep], first: int, tail: Tail, sharing: Sharing, *, is_outer: bool
+        self,
+        steps: Sequence[LoopStep],
+        first: int,
+        tail: Tail,
+        sharing: Sharing,
+        *,
+        is_outer: bool,
+        measures: bool,
     ) -> None:
         self.blames: dict[int, tuple[Node, Record]] = {}
         """For each line: whose fault an error there is, and which variables held the record."""
@@ -67,7 +75,7 @@ class LoopSource:
         self._steps = steps
         self._tail = tail
         self._sharing = sharing
-        self._measures = tail.fills_out and not sharing.facts.bounded
+        self._measures = tail.fills_out and measures
         self._blame: tuple[Node, Record] | None = None
         self._pause_if_full("marks.append(size)" if is_outer else None)
         record: Record = (f"r{first}",)
@@ -93,8 +101,8 @@ class LoopSource:
         return is_last and not self._measures and not self._sharing.copies_before[-1]
 
     @property
-    def step_is_read_only(self) -> bool:
-        return self._sharing.of_steps[self.number].read_only
+    def step_facts(self) -> Facts:
+        return self._sharing.of_steps[self.number]
 
     def name(self, letter: str) -> str:
         """A variable of the current step. `f` and `g` are the functions that it has bound."""

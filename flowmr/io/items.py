@@ -27,7 +27,7 @@ class Items(Source[Any]):
     def __init__(self, iterable: Iterable[Any]) -> None:
         # A generator may go on to change an item that it has yielded.
         is_made = type(iterable) in (list, tuple, range, str, set, dict)
-        items = list(iterable if is_made else Snapshotter(keeps_singletons=False).each(iterable))
+        items = list(iterable if is_made else Snapshotter(watches=False).each(iterable))
         sizes = batch_lengths(items, most=max(1, min(BATCH_RECORDS, len(items) // _FEWEST_PIECES)))
         self.modules: set[str] = set()
         self._count = len(items)

@@ -90,7 +90,7 @@ class Source(Generic[T_co]):
 
     def batches(self, split: Split, reading: Reading) -> Iterator[Batch]:
         """What the engine calls. Define it instead of `read` to hand over lists of records at once."""
-        for records in batched(Snapshotter(keeps_singletons=False).each(self.read(split))):
+        for records in batched(Snapshotter(watches=False).each(self.read(split))):
             yield reading.batch(records)
 
     def sample_splits(self, splits: Sequence[Split], count: int) -> Sequence[Split]:

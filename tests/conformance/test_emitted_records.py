@@ -1,12 +1,17 @@
 """A record is its value at the moment it was emitted, whatever happens to the object afterwards."""
 
+import argparse
 import array
+import itertools
+import re
 import threading
-from collections import defaultdict, deque, namedtuple
+import xml.etree.ElementTree as ET
+from collections import ChainMap, defaultdict, deque, namedtuple
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -164,6 +169,126 @@ def test_a_fresh_view_of_a_reused_buffer(backend):
     assert [row["window"][0] for row in Pipeline.from_items([3]).map(windows).collect()] == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("wrap", "read"),
+    [
+        (ChainMap, lambda record: record["n"][0]),
+        (lambda state: argparse.Namespace(**state), lambda record: record.n[0]),
+        (dict.values, lambda record: next(iter(record))[0]),
+        (lambda state: pa.array(state["n"]), lambda record: record[0].as_py()),
+    ],
+)
+def test_a_fresh_object_around_a_reused_one(backend, wrap, read):
+    def wrapped(count):
+        state = {"n": np.zeros(1)}
+        for state["n"][0] in range(count):
+            yield wrap(state)
+
+    assert Pipeline.from_items([3]).map(wrapped).map_batches(lambda some: map(read, some)).collect() == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_a_records_own_generator(backend):
+    class Route:
+        def split(self):
+            stops = []
+            for stop in "ab":
+                stops.append(stop)
+                yield stops
+
+    routes = Pipeline.from_items([Route()])
+    for on_error in ("fail", "skip"):
+        assert routes.flat_map(lambda route: route.split(), on_error).collect() == [["a"], ["a", "b"]]
+
+
+def linked_records():
+    """Each as: how to make it, and what has to hold for it in a step that may change it."""
+
+    class Document:
+        def __init__(self):
+            self.words = ["a"]
+
+        def __getstate__(self):
+            return {}
+
+    def order():
+        lines = [{"price": 1}]
+        return {"lines": lines, "first": lines[0]}
+
+    def tree():
+        root = ET.fromstring("<a><b/></a>")
+        return root, dict.fromkeys(root, root)
+
+    def ladder():
+        rung = [0]
+        for _ in range(40):
+            rung = [rung, rung]
+        return rung
+
+    def members():
+        documents = [Document(), Document()]
+        return documents, set(documents)
+
+    return {
+        "index": (order, lambda record: record["first"] is record["lines"][0]),
+        "parents": (tree, lambda record: record[1][record[0][0]] is record[0]),
+        "ladder": (ladder, lambda record: record[0] is record[1]),
+        "members": (members, lambda record: set(record[0]) == record[1] and record[0][0].words == ["a"]),
+    }
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+@pytest.mark.parametrize("name", linked_records())
+def test_parts_of_a_record_that_are_one_object_stay_one(inline, name, is_kept):
+    make, holds = linked_records()[name]
+    kept = []
+
+    def made(_):
+        record = make()
+        kept.append(record if is_kept else None)
+        return record
+
+    assert numbers(2).map(made).map(lambda record: kept.clear() or holds(record)).collect() == [True, True]
+
+
+def test_an_iterator_is_passed_on_and_not_copied(inline):
+    def pages(count):
+        rest = iter(range(count))
+        for first in rest:
+            yield (page := itertools.chain([first], itertools.islice(rest, 2)))
+            del page
+
+    assert Pipeline.from_items([6]).map(pages).map(lambda page: np.sum([*page])).collect() == [3, 12]
+
+
+def test_a_table_that_every_record_refers_to_is_soon_only_watched(inline):
+    table = dict.fromkeys(range(50_000), 1)
+    pairs = numbers(50_000).map(lambda n: (n, table))
+    assert pairs.map(lambda pair: np.int64(pair[1][pair[0]])).aggregate(sum) == 50_000
+    with pytest.raises(FlowError, match="Emit a copy"):
+        pairs.map(lambda pair: pair[0] == 40_000 and pair[1].clear()).count()
+
+
+def test_a_large_buffer_that_keeps_changing_is_always_copied(inline):
+    def alternating(count):
+        buffer = np.zeros(600_000)
+        for n in range(count):
+            buffer[0] = n % 2
+            yield buffer
+
+    firsts = Pipeline.from_items([61]).map(alternating).map_batches(lambda some: [a[0] for a in some], size=2)
+    assert firsts.collect() == [n % 2 for n in range(61)]
+
+
+def test_a_rejected_record_is_as_it_came(backend, tmp_path):
+    rows = Pipeline.from_items([{"euros": "x"}, {"euros": "1"}, {"euros": "2"}])
+    result = rows.map(lambda row: int(row.pop("euros")), on_error="skip").write(tmp_path / "out")
+    assert result.rejected[0].record == {"euros": "x"}
+
+
 def test_a_filter_that_changes_an_earlier_record(backend):
     def spoil(row, seen=[]):  # noqa: B006
         seen.append(row)
@@ -210,7 +335,7 @@ def test_an_object_that_is_known_by_its_identity_stays_itself(inline):
         True,
         True,
     ]
-    with pytest.raises(FlowError, match="emitted a Colour that its module keeps"):
+    with pytest.raises(FlowError, match="emitted a Colour that it keeps"):
         numbers(2).map(repainted).collect()
 
 
@@ -236,8 +361,11 @@ EDITS = {
     "mark all": lambda rows, n: [row.update(mark=n) for row in rows],
     "mark one": lambda rows, n: rows[n % len(rows)]["tags"].append(n),
     "mark the best": lambda rows, n: max(rows, key=lambda row: row["n"] * n % 97).update(best=n),
-    "mark in order": lambda rows, n: [r.update(rank=i) for i, r in enumerate(sorted(rows, key=str))],
+    "mark in order": lambda rows, n: [
+        r.update(rank=i) for i, r in enumerate(sorted(rows, key=lambda r: -r["n"]))
+    ],
     "keep": lambda rows, n: rows[n % len(rows)]["tags"],
+    "note a match": lambda rows, n: rows[n % len(rows)].update(pad=re.match("", "")),
     "sort": lambda rows, n: rows.sort(key=lambda row: row["n"] * n % 7, reverse=n % 2),
     "reverse": lambda rows, n: rows.reverse(),
     "pop": lambda rows, n: rows.pop(n % len(rows)),
@@ -256,14 +384,14 @@ def test_a_reducer_edits_spilled_values_as_it_would_a_list(edits):
         for (name, n), result in zip(edits, results, strict=True):
             if name == "keep":
                 result.append(-n)
-        return type(rows) is list, [{**row, "pad": None} for row in rows]
+        return type(rows) is list, isinstance(rows, list), [{**row, "pad": None} for row in rows]
 
     def made():
         return [{"n": n, "tags": [], "pad": "." * 20_000} for n in range(100)]
 
     pairs = Pipeline.from_items([0]).flat_map(lambda _: made()).key_by(lambda _: 0)
     with flowmr.configure(backend="inline", memory="1MB"):
-        assert pairs.group_by_key().reduce(edited).collect() == [(0, (False, edited(0, made())[1]))]
+        assert pairs.group_by_key().reduce(edited).collect() == [(0, (False, *edited(0, made())[1:]))]
 
 
 def test_edits_to_spilled_values_reach_later_steps(backend):

@@ -11,11 +11,28 @@ from flowmr import JobError, Pipeline
 
 PROGRAM = """
 import array, collections, io, resource, zlib
-import flowmr, numpy, pandas
+import re, flowmr, numpy, pandas, pyarrow
 from flowmr import Pipeline, agg
 
 class Opaque:
     def __init__(self, n): self.file = io.BytesIO(bytes([n % 255 + 1]) * 10**6)
+
+class Row(dict):
+    def __init__(self, n=0): self.blob = "x" * (10**6 + n)
+
+class Dense(flowmr.Aggregator):
+    def create(self): return 0
+    def add(self, total, n): return total + n
+    def merge(self, earlier, later): return earlier + later
+    def finish(self, total): return numpy.ones(125_000) * total
+
+def closure(n):
+    blob = "x" * (10**6 + n)
+    return lambda: blob
+
+def word_pairs(line):
+    words = line.split()
+    return [(a, b) for a in words for b in words]
 
 def grown(row):
     row["blob"] = "x" * 10**6
@@ -41,6 +58,16 @@ PIPELINES = {
     "deep": "grouped(400, lambda n: [[[[[[[[{'deep': 'x' * (10**6 + n)}]]]]]]]])",
     "one large field of many": "grouped(400, lambda n: [0] * 501 + ['x' * (10**6 + n)] + [0] * 501)",
     "text in data frames": "grouped(400, lambda n: pandas.DataFrame({'a': ['x' * 10**6]}, dtype=object))",
+    "attributes of a dict": "grouped(400, Row)",
+    "closures": "grouped(400, closure)",
+    "Arrow scalars": "grouped(400, lambda n: pyarrow.scalar('x' * 10**6))",
+    "matches": "upto(400).map(lambda n: re.match('x', 'x' * (10**6 + n)))",
+    "nested loops": "upto(100).map(lambda n: 'word ' * 200).cache().map(word_pairs)",
+    "operators on arrays": "upto(400).map(lambda n: numpy.ones(350)).cache().map(lambda a: a[:, None] - a)",
+    "results": "upto(400).key_by(int).combine(Dense)",
+    "grown by reduce": "keyed(400, lambda n: {}).group_by_key().reduce(lambda _, v: len([*map(grown, v)]))",
+    "a spilled group": "keyed(30_000, lambda n: {'pad': f'{n:010000}'}).values().key_by(len).group_by_key()"
+    ".reduce(lambda _, rows: sum(1 for _ in rows))",
     "views": "grouped(400, lambda n: numpy.ones(10**6 // 8)[:2])",
     "combined views": "keyed(400, lambda n: numpy.ones(10**6 // 8)[:2]).combine(list)",
     "rare": "grouped(25_000, rare)",

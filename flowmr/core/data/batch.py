@@ -7,7 +7,7 @@ from typing import Any
 
 from flowmr.core.data.origins import NOWHERE, Keys, Origin
 from flowmr.core.data.record_type import PAIR, VALUE, RecordType
-from flowmr.core.data.sizes import BATCH_BYTES, BATCH_RECORDS, batch_lengths, size_of, total_size
+from flowmr.core.data.sizes import BATCH_BYTES, BATCH_RECORDS, batch_lengths, rough_size, size_of, total_size
 
 Column = Any
 """A list of Python objects, or an Arrow array. Only the second needs Arrow to be imported."""
@@ -63,6 +63,14 @@ class Batch:
         """The records as Python objects. The list may be the batch's own, which its last user may empty."""
         return self.type.build(each if type(each) is list else each.to_pylist() for each in self.columns)
 
+    def take_rows(self) -> list[Any]:
+        """`rows`, after which the batch keeps no value alive. Its first column may be its origin's too."""
+        rows = self.rows()
+        for column in self.columns[1:]:
+            if type(column) is list:
+                column.clear()
+        return rows
+
     def fields(self) -> list["Batch"]:
         """For tuples and dicts: the first item of each, then the second, and so on."""
         columns = iter(self.columns)
@@ -80,6 +88,13 @@ class Batch:
         if self._size is None:
             self._size = self._length * _overhead(self.type) + sum(map(_size_of_column, self.columns))
         return self._size
+
+    def rough_size(self) -> int:
+        """`size` if that is known or quick to find, or else an estimate that may miss a large record."""
+        if self._size is not None or self.is_arrow:
+            return self.size()
+        sizes = (rough_size(each) if type(each) is list else _size_of_column(each) for each in self.columns)
+        return self._length * _overhead(self.type) + sum(sizes)
 
     def slice(self, start: int, stop: int | None = None, step: int | None = None) -> "Batch":
         indexes = range(self._length)[start:stop:step]
@@ -117,10 +132,15 @@ def batched(records: Iterable[Any], size: int = BATCH_BYTES) -> Iterator[list[An
         yield held
 
 
-def drained(*columns: list[Any]) -> Iterator[list[list[Any]]]:
-    """Cut lists of one length into batches. They let go of each record, which a later step may enlarge."""
+def drained(*columns: list[Any], size: int | None = None) -> Iterator[list[list[Any]]]:
+    """Cut lists of one length into batches. They let go of each record, which a later step may enlarge.
+
+    With `size`, they are cut evenly and not measured. That is for lists so small that any part of them fits.
+    """
+    step = max(1, min(BATCH_RECORDS, len(columns[0]) * BATCH_BYTES // ((size or 0) + 1)))
+    even = (min(step, left) for left in range(len(columns[0]), 0, -step))
     start = 0
-    for length in batch_lengths(*columns):
+    for length in batch_lengths(*columns) if size is None else even:
         taken = [column[start : start + length] for column in columns]
         for column in columns:
             column[start : start + length] = repeat(None, length)

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from enum import Enum
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from numbers import Number
 from re import Match, Pattern
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
@@ -17,7 +18,7 @@ _CONSTANTS = (
     *(str, bytes, Number, date, time, timedelta, tzinfo, Enum, range, slice, Pattern, Match),
     *(type, ModuleType, FunctionType, BuiltinFunctionType, MethodDescriptorType),
 )
-_MODULES_OF_CONSTANTS = frozenset({"uuid", "pathlib", "ipaddress", "pyarrow"})
+_MODULES_OF_CONSTANTS = frozenset({"uuid", "pathlib", "ipaddress"})
 
 
 def is_immutable(value: Any) -> bool:
@@ -54,14 +55,26 @@ def is_array(value: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def has_plain_state(kind: Any) -> bool:
+def has_only_attributes(kind: Any) -> bool:
     """Whether its instances are nothing but their attributes, as those of most Python classes are."""
     return (
         kind.__new__ is object.__new__
         and kind.__reduce_ex__ is object.__reduce_ex__
         and kind.__reduce__ is object.__reduce__
-        and (kind.__getstate__ is object.__getstate__ or hasattr(kind, "__dataclass_fields__"))
         and not hasattr(kind, "__del__")
         and not _is_constant_kind(kind)
         and (kind.__dictoffset__ != 0 or hasattr(kind, "__slots__"))
     )
+
+
+def has_plain_state(kind: Any) -> bool:
+    """Whether those attributes are also all that is pickled."""
+    return has_only_attributes(kind) and (kind.__getstate__ is object.__getstate__ or is_dataclass(kind))
+
+
+def is_built_in(value: Any, depth: int = 3) -> bool:
+    """Whether it is made of constants and built-in containers, as far as its first items show."""
+    if type(value) not in (tuple, list, dict, set):
+        return is_constant(value)
+    parts = islice(value.values() if type(value) is dict else value, 32)
+    return not depth or all(type(part) in ATOMS or is_built_in(part, depth - 1) for part in parts)

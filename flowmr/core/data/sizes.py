@@ -1,18 +1,20 @@
 """Estimates the memory that records take.
 
-Every record is looked at, since a sample would miss a rare large one. An estimate depends on values alone,
-never on the process's real memory, so a task spills at the same records on every backend and attempt.
+`total_size` looks at every record, since a sample would miss a rare large one. An estimate depends on values
+alone, never on the process's real memory, so a task spills at the same records on every backend and attempt.
 """
 
+import marshal
 import pickle
 import sys
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, filterfalse
-from types import FunctionType, SimpleNamespace
+from re import Match
+from types import CellType, FunctionType, SimpleNamespace
 from typing import Any
 
-from flowmr.core.data.immutable import ATOMS, has_plain_state, is_array, is_constant
+from flowmr.core.data.immutable import ATOMS, has_plain_state, is_array, is_built_in, is_constant
 
 BATCH_RECORDS = 8192
 BATCH_BYTES = 2 << 20
@@ -23,6 +25,8 @@ Views = list[Any] | None
 _SMALL = ATOMS - {str, bytes, int}
 _COLLECTIONS = (tuple, list, dict, set, frozenset, deque)
 _FEW_FIELDS = 32
+FEW_RECORDS = 256
+_SAMPLE = 16
 _TREE_DEPTH = 3
 """Below this depth an object counts once, so that cycles end."""
 _MOST_AT_ONCE = 1 << 16
@@ -37,7 +41,9 @@ def size_of(value: Any, views: Views = None, depth: int = _TREE_DEPTH) -> int:
     if kind is int:
         return 40 + int.bit_length(value) // 8
     if not (kind is tuple or kind is dict or kind is list) or len(value) > _FEW_FIELDS or not depth:
-        return 32 if kind in _SMALL else total_size([value], views)
+        if kind in _SMALL:
+            return 32
+        return _size_of_opaque(value, views) if is_array(value) else total_size([value], views)
     total = 56
     if kind is dict:
         for name in value:
@@ -51,6 +57,29 @@ def size_of(value: Any, views: Views = None, depth: int = _TREE_DEPTH) -> int:
         else:
             total += size_of(field, views, depth - 1)
     return total
+
+
+class Meter:
+    """`size_of` for a run of records. A dict that marshals to about as many bytes as the last is alike."""
+
+    def __init__(self) -> None:
+        self.views: list[Any] = []
+        self._alike = range(0)
+        self._size = 0
+        self._can_marshal = True
+
+    def size_of(self, value: Any) -> int:
+        if type(value) is not dict or not self._can_marshal:
+            return size_of(value, self.views)
+        try:
+            length = len(marshal.dumps(value))
+        except ValueError:
+            length = 0
+        if length not in self._alike:
+            self._size, self._alike = size_of(value, self.views), range(length // 2 + 1, length * 5 // 4)
+            # To marshal, an array is only the bytes that it shows.
+            self._can_marshal = length > 0 and is_built_in(value)
+        return self._size
 
 
 def total_size(values: Collection[Any], views: Views = None) -> int:
@@ -79,6 +108,13 @@ def total_size(values: Collection[Any], views: Views = None) -> int:
     return total
 
 
+def rough_size(values: list[Any]) -> int:
+    """`total_size` of many records, from a sample. It may miss a large one, so it needs a check besides."""
+    if len(values) <= FEW_RECORDS:
+        return total_size(values)
+    return total_size(sample := values[:: len(values) // _SAMPLE + 1]) * len(values) // len(sample)
+
+
 def batch_lengths(*columns: list[Any], most: int = BATCH_RECORDS) -> Iterator[int]:
     """How many records to take next, again and again, so that no batch is much too large.
 
@@ -97,12 +133,12 @@ def batch_lengths(*columns: list[Any], most: int = BATCH_RECORDS) -> Iterator[in
 
 def hides_memory(array: Any) -> bool:
     """Whether a NumPy array is a view of something much larger."""
-    owner = owner_of(array)
+    owner = _owner_of(array)
     size = len(owner) if isinstance(owner, bytes | bytearray) else getattr(owner, "nbytes", 0)
     return bool(size > 2 * array.nbytes + 1024)
 
 
-def owner_of(array: Any) -> Any:
+def _owner_of(array: Any) -> Any:
     """The object whose memory a NumPy array shows."""
     while (base := getattr(array, "base", None)) is not None:
         array = base
@@ -118,14 +154,17 @@ def _by_kind(values: Collection[Any]) -> Iterable[tuple[type, Collection[Any]]]:
     return members.items()
 
 
-def _opened(kind: type, members: Collection[Any], views: Views) -> tuple[int, list[Collection[Any]]]:
+def _opened(kind: Any, members: Collection[Any], views: Views) -> tuple[int, list[Collection[Any]]]:
     """The size of objects of one kind without their parts, and those parts."""
+    # A class that says how it is pickled may hold an extension's object, whose size only that reveals.
     if has_plain_state(kind):
         return 0, [list(map(object.__getstate__, members))]
     if not issubclass(kind, _COLLECTIONS):
         return sum(_size_of_opaque(member, views) for member in members), []
     count = sum(map(len, members))
     size, groups = 56 * len(members), list(members)
+    if kind.__dictoffset__:  # a subclass's instances have attributes too
+        groups += (vars(member).values() for member in members)
     if issubclass(kind, dict):
         groups += map(dict.values, members)
         size += 64 * len(members)
@@ -143,11 +182,19 @@ def _size_of_opaque(value: Any, views: Views) -> int:
         if views is not None and value.base is not None and hides_memory(value):
             views.append(value)
         return 128 + int(value.nbytes) + (total_size(value.ravel().tolist()) if value.dtype == object else 0)
+    if isinstance(value, FunctionType):
+        return 128 + total_size([cell.cell_contents for cell in value.__closure__ or () if _holds_data(cell)])
+    if isinstance(value, Match | memoryview):  # each keeps alive all that it is a part of
+        return 128 + size_of(value.string if isinstance(value, Match) else value.obj)
     if hasattr(type(value), "get_total_buffer_size"):  # a slice of an Arrow array is pickled whole
         return 256 + int(value.get_total_buffer_size())
     if hasattr(type(value), "nbytes") and not hasattr(value, "memory_usage"):
         return 128 + int(value.nbytes)
     return 128 if is_constant(value) else 128 + _PickleCounter(views).size_of(value)
+
+
+def _holds_data(cell: CellType) -> bool:
+    return cell != CellType() and not callable(cell.cell_contents)
 
 
 class _PickleCounter(pickle.Pickler):

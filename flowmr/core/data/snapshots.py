@@ -1,46 +1,67 @@
 """Copies the parts of a record that someone else could still change, so that it keeps its value."""
 
-import os
 import sys
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
-from copy import copy
+from collections.abc import Iterable, Iterator
+from copy import copy, deepcopy
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, repeat
-from types import SimpleNamespace
+from gc import get_referents
+from itertools import chain
 from typing import Any
 
 from flowmr.core.data import pickling
-from flowmr.core.data.immutable import ATOMS, has_plain_state, is_array, is_constant
-from flowmr.core.data.sizes import hides_memory, owner_of
+from flowmr.core.data.holders import private_parts
+from flowmr.core.data.immutable import ATOMS, has_only_attributes, is_array, is_constant
 from flowmr.core.errors import RecordError
 
-UNSHARED = max(map(sys.getrefcount, [object()]))
-"""The reference count of an object that only its container holds, as `map` sees it."""
-
-_DEEPEST = 24
+_LARGE = 256
+_COPYING_BUDGET = 1 << 20
+"""In items. See `Snapshotter`."""
+_MOST_CANDIDATES = 4
 _CHEAP_TO_COMPARE = 4096
-_DICTS = (dict, defaultdict, Counter, OrderedDict)
-_flat = ATOMS.issuperset
+_VIEWS_OF_DICTS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_is_flat = ATOMS.issuperset
 
 
-class _TooDeep(Exception):
-    """The record may contain itself."""
+class _NotPlain(Exception):
+    """The record holds more than built-in containers."""
+
+
+@dataclass
+class _Repeated:
+    value: Any
+    copied: float = 0
+    state: bytes | None = None
 
 
 class Snapshotter:
-    """A module's own instance that is known by its identity would not equal a copy, so it is watched."""
+    """Two kinds of object are only watched, and a change to one is an error, unless `watches` is off.
 
-    def __init__(self, keeps_singletons: bool = True) -> None:
-        self._keeps_singletons = keeps_singletons
-        self._singletons: dict[int, tuple[Any, bytes | None]] = {}
+    One is a module's own instance that is known by its identity, which a copy would not equal. The other is a
+    large object that has been emitted unchanged again and again, such as a table that each record refers to.
+    """
+
+    def __init__(self, watches: bool = True) -> None:
+        self._watches = watches
+        self._watched: dict[int, _Repeated] = {}
+        self._candidates: dict[int, _Repeated] = {}
 
     def take(self, box: list[Any]) -> Any:
-        """The one record in `box`. If nothing else refers to it, only its shared parts are copied."""
+        """The one record in `box`. Parts that are one object within the record stay one object."""
+        kind = type(box[0])
+        if issubclass(kind, tuple) and _is_flat(map(type, box[0])):
+            return box[0]
         try:
-            return self._value(max(map(sys.getrefcount, box)) <= UNSHARED, box[0], _DEEPEST)
-        except _TooDeep:
-            return _pickled_copy(box[0])
+            return self._copy(box[0], {}, True)
+        except (_NotPlain, RecursionError):
+            pass  # the exception's frames must let go of the record before its holders are counted
+        kept = private_parts(box, self._is_watched)
+        try:
+            return self._copy(box[0], kept, only_plain=False)
+        except RecursionError:
+            raise RecordError(
+                "the record is nested too deeply to be copied. Emit one that is not shared"
+            ) from None
 
     def each(self, records: Iterable[Any]) -> Iterator[Any]:
         """The records, each as it is when it is produced."""
@@ -50,104 +71,105 @@ class Snapshotter:
                 record = self.take(box)
             yield record
 
-    def check_singletons(self) -> None:
-        for value, state in self._singletons.values():
-            _require_unchanged(value, state)
+    def check_watched(self) -> None:
+        for watched in self._watched.values():
+            _require_unchanged(watched)
 
-    def _watch(self, singleton: Any) -> None:
-        if id(singleton) not in self._singletons:
-            self._singletons[id(singleton)] = singleton, _state_of(singleton)
-        elif (state := self._singletons[id(singleton)][1]) and len(state) < _CHEAP_TO_COMPARE:
-            _require_unchanged(singleton, state)
-
-    def _parts(self, own: bool, parts: Collection[Any], depth: int) -> list[Any]:
-        if not depth:
-            raise _TooDeep
-        counts = list(map(sys.getrefcount, parts)) if own else repeat(sys.maxsize)
-        return [
-            part if type(part) in ATOMS else self._value(count <= UNSHARED, part, depth - 1)
-            for part, count in zip(parts, counts)  # noqa: B905
-        ]
-
-    def _value(self, own: bool, value: Any, depth: int) -> Any:
+    def _copy(self, value: Any, memo: dict[int, Any], only_plain: bool) -> Any:
+        """`memo` is as `deepcopy` has it."""
+        if id(value) in memo:
+            return memo[id(value)]
         kind = type(value)
-        if kind is tuple:
-            return value if _flat(map(type, value)) else tuple(self._parts(own, value, depth))
-        if kind in _DICTS:
-            made = value if own else value.copy()
-            if not _flat(map(type, value.values())):
-                for key, part in zip(value, self._parts(own, value.values(), depth), strict=True):
-                    made[key] = part
+        if kind is dict or kind is list:
+            if only_plain and len(value) >= _LARGE and self._is_watched(value):
+                return value
+            made = memo[id(value)] = value.copy()
+            if kind is dict and not only_plain and not _is_flat(map(type, value)):
+                made.clear()
+                made.update((self._copy(key, memo, False), part) for key, part in value.items())
+            if len(value) < _LARGE or not _is_flat(map(type, made.values() if kind is dict else made)):
+                for place, part in made.items() if kind is dict else enumerate(made):
+                    if type(part) not in ATOMS:
+                        made[place] = self._copy(part, memo, only_plain)
             return made
-        if kind is list:
-            if _flat(map(type, value)):
-                return value if own else value.copy()
-            return self._parts(own, value, depth)
-        if kind is frozenset or is_constant(value):
+        if kind is tuple:
+            made = tuple(
+                [each if type(each) in ATOMS else self._copy(each, memo, only_plain) for each in value]
+            )
+        elif kind is set and len(value) < _LARGE and _is_flat(map(type, value)):
+            made = value.copy()
+        elif is_constant(value):
             return value
-        if kind is set or kind is bytearray:
-            return value if own else value.copy()
-        return self._object(own, value, depth)
+        elif only_plain:
+            raise _NotPlain
+        else:
+            made = self._copy_object(value, memo)
+        return memo.setdefault(id(value), made)
 
-    def _object(self, own: bool, value: Any, depth: int) -> Any:
+    def _copy_object(self, value: Any, memo: dict[int, Any]) -> Any:
         kind: Any = type(value)
-        if isinstance(value, tuple) and not hasattr(value, "__dict__"):
-            return value if _flat(map(type, value)) else tuple.__new__(kind, self._parts(own, value, depth))
-        if is_array(value) and value.dtype != object:
-            return value if _cannot_change(value, own) else copy(value)
-        if (
-            self._keeps_singletons
-            and not own
-            and kind.__eq__ is object.__eq__
-            and id(value) in _singletons_of(kind)
-        ):
-            self._watch(value)
-            return value
-        if kind is SimpleNamespace or (has_plain_state(kind) and not _is_installed(kind)):
-            return self._instance(own, value, depth)
         if hasattr(kind, "snapshot_of_record"):
             return value.snapshot_of_record()
-        if hasattr(kind, "clone") and hasattr(kind, "__array__"):  # a tensor's pickle holds all that it views
+        if has_only_attributes(kind):  # its own way of being copied or pickled may leave some out
+            made = memo[id(value)] = object.__new__(kind)
+            state = object.__getstate__(value)
+            attributes, slots = state if isinstance(state, tuple) else (state, None)
+            for name, part in (attributes or {}).items():
+                vars(made)[name] = self._copy(part, memo, False)
+            for name, part in (slots or {}).items():
+                object.__setattr__(made, name, self._copy(part, memo, False))
+            return made
+        if kind in _VIEWS_OF_DICTS:
+            mapping = self._copy(get_referents(value)[0], memo, False)
+            return getattr(mapping, kind.__name__.rpartition("_")[2])()
+        if isinstance(value, memoryview):
+            return memoryview(value.tobytes())
+        if is_array(value) and value.dtype != object:
+            return copy(value)
+        if hasattr(kind, "clone") and hasattr(
+            kind, "__array__"
+        ):  # a deep copy of a tensor has all that it views
             return value.clone()
-        # A library's fresh object may refer to much that is no part of its value, such as a vocabulary.
-        holds_users_values = isinstance(value, dict | list | tuple | deque) or hasattr(kind, "__array__")
-        return value if own and _is_installed(kind) and not holds_users_values else _pickled_copy(value)
+        try:
+            return deepcopy(value, memo)
+        except Exception:  # a lock or a connection has no value to keep
+            return value
 
-    def _instance(self, own: bool, value: Any, depth: int) -> Any:
-        made = value if own else object.__new__(type(value))
-        if attributes := getattr(value, "__dict__", None):
-            vars(made).update(zip(attributes, self._parts(own, attributes.values(), depth), strict=True))
-        if hasattr(type(value), "__slots__") and isinstance(state := object.__getstate__(value), tuple):
-            for name, part in zip(state[1], self._parts(False, state[1].values(), depth), strict=True):
-                object.__setattr__(made, name, part)
-        return made
+    def _is_watched(self, value: Any) -> bool:
+        kind: Any = type(value)
+        if watched := self._watched.get(id(value)):
+            if watched.state and len(watched.state) < _CHEAP_TO_COMPARE:
+                _require_unchanged(watched)
+        elif self._watches and (
+            (kind.__eq__ is object.__eq__ and id(value) in _singletons_of(kind)) or self._is_repeated(value)
+        ):
+            watched = self._watched[id(value)] = _Repeated(value, state=_state_of(value))
+        return watched is not None
 
-
-def _require_unchanged(singleton: Any, state: bytes | None) -> None:
-    if _state_of(singleton) != state:
-        raise RecordError(
-            f"a function emitted a {type(singleton).__name__} that its module keeps, which then changed. "
-            "That would change the emitted record too. Emit a copy, or give the class an __eq__"
+    def _is_repeated(self, value: Any) -> bool:
+        """It is copied for one budget, and for a second also compared each time, before it counts as such."""
+        items = (
+            len(value) if type(value) in (dict, list, set) else value.nbytes // 64 if is_array(value) else 0
         )
+        if items < _LARGE:
+            return False
+        seen = self._candidates[id(value)] = self._candidates.pop(id(value), _Repeated(value))
+        if len(self._candidates) > _MOST_CANDIDATES:
+            del self._candidates[next(iter(self._candidates))]
+        seen.copied += min(items, _COPYING_BUDGET // 16)
+        if seen.copied > _COPYING_BUDGET:
+            earlier, seen.state = seen.state, _state_of(value)
+            if seen.state is None or earlier not in (None, seen.state):
+                seen.copied, seen.state = -float("inf"), None
+        return seen.copied > 2 * _COPYING_BUDGET
 
 
-def _cannot_change(array: Any, own: bool) -> bool:
-    if array.base is None:
-        return own
-    owner = owner_of(array)
-    read_only = isinstance(owner, bytes) or getattr(array, "mode", None) == "r"  # a memory map has a mode
-    return read_only and not hides_memory(array)
-
-
-def _pickled_copy(value: Any) -> Any:
-    """What an exchange would deliver. A lock, a file or a connection has no value to keep."""
-    if isinstance(value, memoryview):
-        return memoryview(value.tobytes())
-    data = _state_of(value)
-    try:
-        return value if data is None else pickling.loads(data)
-    except Exception:
-        return value
+def _require_unchanged(watched: _Repeated) -> None:
+    if _state_of(watched.value) != watched.state:
+        raise RecordError(
+            f"a function emitted a {type(watched.value).__name__} that it keeps. That then changed, which "
+            "would change the emitted record too. Emit a copy"
+        )
 
 
 def _state_of(value: Any) -> bytes | None:
@@ -155,16 +177,6 @@ def _state_of(value: Any) -> bytes | None:
         return pickling.dumps(value)
     except Exception:
         return None
-
-
-@lru_cache(maxsize=1024)
-def _is_installed(kind: type) -> bool:
-    """Whether the class belongs to Python or to a library, and not to the user."""
-    package = str(kind.__module__).partition(".")[0]
-    path = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package in sys.stdlib_module_names or (
-        package != "__main__" and not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    )
 
 
 @lru_cache(maxsize=1024)

@@ -21,13 +21,14 @@ class Sorter:
         self.runs: list[SpillRun] = []
         self._spill_file = spill
         self._reverse = reverse
-        self._size = 0
+        self.size = 0
 
     def add(self, keys: list[Any], values: list[Any], size: int) -> None:
         self.keys += keys
         self.values += values
-        self._size += size + _SIZE_PER_RECORD * len(keys)
-        if self._size > self._spill_file.room:
+        values.clear()
+        self.size += size + _SIZE_PER_RECORD * len(keys)
+        if self.size > self._spill_file.room:
             self._spill()
 
     def merged(self) -> Iterator[tuple[Any, Any]]:
@@ -48,7 +49,7 @@ class Sorter:
             some = order[start : start + _RECORDS_PER_STEP]
             run.extend([(self.keys[index], self.values[index]) for index in some])
         run.flush()
-        self.keys, self.values, self._size = [], [], 0
+        self.keys, self.values, self.size = [], [], 0
 
     def _merge(self, runs: list[SpillRun]) -> Iterator[tuple[Any, Any]]:
         return iter(heapq.merge(*runs, key=itemgetter(0), reverse=self._reverse))

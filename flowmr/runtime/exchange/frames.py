@@ -9,10 +9,12 @@ from flowmr.core.data import pickling
 from flowmr.core.data.batch import Batch
 from flowmr.core.data.keys import NAN, canonical
 from flowmr.core.data.origins import NOWHERE, Place
+from flowmr.core.data.sizes import total_size
 from flowmr.core.errors import RecordError
 from flowmr.plan.nodes import Node
 from flowmr.runtime.failures import StepFailed, describe_error
 
+_MOST_SIZE_PER_BYTE = 24
 _PICKLED_NAN = pickle.dumps(NAN, 2)[2:-1]
 
 
@@ -32,11 +34,12 @@ class Frame(NamedTuple):
 
 def frame_of(partition: int, batch: Batch, size: int | None = None) -> Frame:
     """The records keep their origin, so that a later step's failure can still name the line."""
-    size = batch.size() if size is None else size
+    size = batch.rough_size() if size is None else size
     origin = b"" if batch.origin is NOWHERE else pickling.dumps(batch.origin.select(range(len(batch))))
     if not batch.is_arrow:
         # The origin is pickled apart, or its class would keep plain records from the fast pickler.
-        return Frame(partition, size, Encoding.ROWS, pickling.dump_records((batch.rows(), origin)))
+        data = pickling.dump_records((rows := batch.rows(), origin))
+        return Frame(partition, _checked(size, data, rows), Encoding.ROWS, data)
     from flowmr.core.data.columns import to_bytes
 
     data = pickle.dumps((batch.type, origin, pickle.PickleBuffer(to_bytes(batch.columns))), 5)
@@ -44,7 +47,15 @@ def frame_of(partition: int, batch: Batch, size: int | None = None) -> Frame:
 
 
 def frame_of_pairs(partition: int, keys: list[Any], values: list[Any], size: int) -> Frame:
-    return Frame(partition, size, Encoding.PAIRS, pickling.dump_records((keys, values)))
+    """`size` may be an estimate."""
+    data = pickling.dump_records((keys, values))
+    return Frame(partition, _checked(size, data, keys, values), Encoding.PAIRS, data)
+
+
+def _checked(estimate: int, data: bytes, *columns: list[Any]) -> int:
+    """A sample can miss a large record. If the bytes are out of proportion to it, measure them all."""
+    is_plausible = estimate // _MOST_SIZE_PER_BYTE < len(data) < estimate * 3 // 4
+    return estimate if is_plausible else sum(map(total_size, columns))
 
 
 def batch_in(frame: Frame, *, as_keys: bool = False) -> Batch:

@@ -9,8 +9,7 @@ from zlib import crc32
 from flowmr.core.data.batch import Batch
 from flowmr.core.data.keys import hash_of
 from flowmr.core.data.origins import Place
-from flowmr.core.data.sizes import BATCH_BYTES, total_size
-from flowmr.core.data.snapshots import Snapshotter
+from flowmr.core.data.sizes import BATCH_BYTES, FEW_RECORDS, rough_size
 from flowmr.plan.nodes import Node
 from flowmr.runtime.exchange.frames import Frame, frame_of_pairs, unsendable
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from flowmr.runtime.exchange.column_buffer import ColumnBuffer
 
 _SIZE_PER_PARTITION = 16 << 10
-_MOST_SIZE_PER_BYTE = 24
 
 
 class Partitioner:
@@ -35,7 +33,7 @@ class Partitioner:
         """For each partition, keys and values in turn."""
         self._size = 0
         # Records are best pickled while they are still in the processor's cache.
-        self._capacity = min(memory // 4, max(BATCH_BYTES, count * _SIZE_PER_PARTITION))
+        self._room = self._capacity = min(memory // 4, max(BATCH_BYTES, count * _SIZE_PER_PARTITION))
 
     def as_columns(self, pairs: Batch) -> Batch | None:
         """The pairs as `add_columns` takes them, if it does."""
@@ -67,7 +65,7 @@ class Partitioner:
                 held = all_held[hash_of(key) % count]
             held.append(key)
             held.append(value)
-        return self.flush() if self._size >= self._capacity else iter(())
+        return self.flush() if self._room <= 0 else iter(())
 
     def by_number(self, pairs: Batch, numbers: Iterable[int]) -> Iterator[Frame]:
         """Each pair goes to its number's partition, modulo the count of them."""
@@ -76,13 +74,13 @@ class Partitioner:
             held = all_held[number % count]
             held.append(key)
             held.append(value)
-        return self.flush() if self._size >= self._capacity else iter(())
+        return self.flush() if self._room <= 0 else iter(())
 
     def flush(self) -> Iterator[Frame]:
         yield from self._columns.flush() if self._columns else ()
         each = 2 * self._size // max(sum(map(len, self._held)), 1) + 1
         step = 2 * max(1, 2 * BATCH_BYTES // each)
-        self._size = 0
+        self._size, self._room = 0, self._capacity
         for partition, held in enumerate(self._held):
             for start in range(0, len(held), step):
                 yield self._frame(
@@ -92,22 +90,19 @@ class Partitioner:
 
     def _counted(self, pairs: Batch) -> Iterator[tuple[Any, Any]]:
         keys, values = pairs.keys_and_values()
-        views: list[Any] = []
         self._has_rows = True
         self.records += len(keys)
-        self._size += total_size(keys) + total_size(values, views)
-        return zip(keys, Snapshotter(keeps_singletons=False).each(values) if views else values, strict=True)
+        self._size += (size := rough_size(keys) + rough_size(values))
+        # A sample may miss a large record, so a few sampled batches count as enough however small they seem.
+        self._room -= size if len(keys) <= FEW_RECORDS else max(size, BATCH_BYTES // 4)
+        return zip(keys, values, strict=True)
 
     def _frame(self, partition: int, keys: list[Any], values: list[Any], mean_size: int) -> Frame:
         try:
-            frame = frame_of_pairs(partition, keys, values, mean_size * len(keys))
+            return frame_of_pairs(partition, keys, values, mean_size * len(keys))
         except Exception as error:
             pairs = ((Place(keyed=True, key=pair[0]), pair) for pair in zip(keys, values, strict=True))
             raise unsendable(self._node, pairs, error) from None
-        if frame.size // _MOST_SIZE_PER_BYTE < len(frame.data) < frame.size * 3 // 4:
-            return frame
-        # The bytes are out of proportion, so the mean does not hold for these records.
-        return frame._replace(size=total_size(keys) + total_size(values))
 
 
 def as_one_batch(batches: Iterator[Batch], room: int) -> tuple[Batch | None, Iterator[Batch]]:

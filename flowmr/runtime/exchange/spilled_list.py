@@ -6,25 +6,22 @@ still refers to stays in memory, so that a later change to it is a change to the
 
 import sys
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, field
-from gc import get_referents
-from itertools import accumulate, compress, islice
+from itertools import accumulate, islice
 from operator import itemgetter
 from typing import Any, Self
 from zlib import crc32
 
 from flowmr.core.data import pickling
 from flowmr.core.data.batch import batched
-from flowmr.core.data.immutable import ATOMS, all_immutable, has_plain_state, is_constant
+from flowmr.core.data.holders import may_be_held
+from flowmr.core.data.immutable import all_immutable
 from flowmr.core.data.sizes import size_of, total_size
-from flowmr.core.data.snapshots import UNSHARED
 from flowmr.runtime.exchange.external_sort import Sorter
 from flowmr.runtime.exchange.spill import PIECE_BYTES, Span, SpillRun
 
 _PIECES_IN_MEMORY = 3
-_DEEPEST = 32
 
 
 @dataclass(eq=False)
@@ -47,6 +44,11 @@ class SpilledList(MutableSequence[Any]):
         self._moves = 0
         """Goes up whenever an iterator has to find its place again."""
         self._kept_size = self._size_to_sweep = 0
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(values, list)` does not depend on whether they spilled."""
+        return list
 
     @property
     def nbytes(self) -> int:
@@ -141,9 +143,9 @@ class SpilledList(MutableSequence[Any]):
         for values in batched(merged, PIECE_BYTES):
             self._pieces.append(piece := _Piece(None, len(values), 0))
             self._length += len(values)
-            self._store(piece, values)
+            is_stored = self._store(piece, values)
             piece.kept = {
-                index: each for index, each in enumerate(values if kept else ()) if id(each) in kept
+                index: each for index, each in enumerate(values) if id(each) in kept or not is_stored
             }
 
     def snapshot_of_record(self) -> Self:
@@ -176,7 +178,9 @@ class SpilledList(MutableSequence[Any]):
             del self._loaded[piece]
 
     def _read(self, piece: _Piece) -> list[Any]:
-        values: list[Any] = pickling.loads(self._spill.read(piece.span)) if piece.span else []
+        values: list[Any] = (
+            pickling.loads(self._spill.read(piece.span)) if piece.span else [None] * piece.length
+        )
         for index in piece.kept:
             values[index] = piece.kept[index]
         piece.kept = {}
@@ -197,23 +201,31 @@ class SpilledList(MutableSequence[Any]):
         self._moves += 1
         can_change = not all_immutable(values)
         if can_change or piece in self._edited:
-            self._store(piece, values)
             self._edited.discard(piece)
-        if can_change and _has_other_holders(values):
+            if not self._store(piece, values):
+                piece.kept = dict(enumerate(values))
+                return
+        if can_change and may_be_held(values):
             for index in range(len(values)):
                 box, values[index] = [values[index]], None
-                if _has_other_holders(box):
+                if may_be_held(box):
                     piece.kept[index] = box[0]
             self._kept_size += piece.size * len(piece.kept) // piece.length
 
-    def _store(self, piece: _Piece, values: list[Any]) -> None:
-        data = pickling.dump_records(values)
+    def _store(self, piece: _Piece, values: list[Any]) -> bool:
+        """It says whether it could: the function may have put in something that cannot be pickled."""
+        try:
+            data = pickling.dump_records(values)
+        except Exception:
+            piece.span = None
+            return False
         if (
             not piece.span
             or (piece.span.size, piece.span.checksum) != (len(data), crc32(data))
             or (self._spill.read(piece.span) != data)
         ):
             piece.span, piece.size = self._spill.write(data), total_size(values)
+        return True
 
     def _sweep(self) -> None:
         """Write every change, and let go of the values that nothing else refers to any more."""
@@ -244,24 +256,6 @@ class SpilledList(MutableSequence[Any]):
 
     def __repr__(self) -> str:
         return repr(list(self))
-
-
-def _has_other_holders(level: Iterable[Any]) -> bool:
-    """Whether anything but its container refers to a mutable object in `level`, at any depth."""
-    for _ in range(_DEEPEST):
-        level = [each for each in level if type(each) not in ATOMS and not is_constant(each)]
-        if not level:
-            return False
-        shared = compress(level, [count > UNSHARED + 1 for count in list(map(sys.getrefcount, level))])
-        if not all_immutable(list(shared)):
-            return True
-        level = get_referents(*(each for each in level if _shows_its_parts(each)))
-    return True
-
-
-def _shows_its_parts(value: Any) -> bool:
-    kind: Any = type(value)
-    return issubclass(kind, tuple | list | dict | set | deque) or has_plain_state(kind)
 
 
 def with_lists(value: Any) -> Any:

@@ -45,5 +45,6 @@ class Accumulators:
         """Empty the table into pairs of a key and its accumulator."""
         keys, accumulators = list(self.table), list(self.table.values())
         self.table.clear()
+        size = None if self._any_growth or self._added > self._room // 4 else self._added
         self._added, self._next_measuring = 0, 0 if self._any_growth else self._room
-        return (Batch.of_pairs(some_keys, some) for some_keys, some in drained(keys, accumulators))
+        return (Batch.of_pairs(some_keys, some) for some_keys, some in drained(keys, accumulators, size=size))

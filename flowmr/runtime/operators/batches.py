@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from itertools import chain, groupby, repeat
 from typing import Any
 
-from flowmr.core.data.batch import Batch, batched
+from flowmr.core.data.batch import Batch, batched, drained
+from flowmr.core.data.holders import may_be_held
 from flowmr.core.data.origins import Origin, Place
+from flowmr.core.data.sizes import rough_size
 from flowmr.io.formats.tables import as_table, rows_of
 from flowmr.plan import nodes
 from flowmr.runtime.failures import blame
@@ -27,10 +29,8 @@ class MapBatches(Step[nodes.MapBatches]):
             try:
                 extra = [task.set_up(node.setup)] if node.setup else []
                 # The function may empty its list, and a failure has to show the batch as it was.
-                returned = function(
-                    records.copy() if node.format == "list" else as_table(records, node.format), *extra
-                )
-                for emitted in batched(_emitted(returned, task)):
+                given = [records.copy() if node.format == "list" else as_table(records, node.format)]
+                for emitted in _in_batches([rows_of(function(given.pop(), *extra))], records, task):
                     yield Batch(emitted, Origin(place))
             except BaseException as error:
                 raise blame(node, error, place, records)  # noqa: B904
@@ -53,7 +53,7 @@ class MapPartitions(Step[nodes.MapPartitions]):
                 )
                 places[consumed.file], task.input_file = consumed, consumed.file
                 # The batch must not keep a record that the function makes larger.
-                (rows := batch.rows()).reverse()
+                (rows := batch.take_rows()).reverse()
                 yield map(list.pop, repeat(rows, len(rows)))
 
         function = task.load(self.node.function)
@@ -76,12 +76,21 @@ def _emitted(returned: Any, task: TaskState) -> Iterator[Any]:
     return task.snapshots.each(items_of(rows_of(returned)))
 
 
+def _in_batches(box: list[Any], given: list[Any], task: TaskState) -> Iterator[list[Any]]:
+    """What a call returned. A list that is all made can be checked and cut in bulk."""
+    if type(box[0]) is not list:
+        return batched(_emitted(box.pop(), task))
+    given.clear()
+    records = list(task.snapshots.each(box[0])) if may_be_held(box) else box[0]
+    return (some for (some,) in drained(records, size=rough_size(records)))
+
+
 def _lists(batches: Iterator[Batch], size: int) -> Iterator[tuple[list[Any], Place]]:
     """Lists of `size` records, cut short at the end of a file so that each has one range of lines."""
     held: list[Any] = []
     place = Place()
     for batch in batches:
-        rows, start = batch.rows(), 0
+        rows, start = batch.take_rows(), 0
         while start < len(rows):
             if held and batch.origin.file != place.file:
                 yield held, place

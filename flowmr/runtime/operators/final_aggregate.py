@@ -1,11 +1,11 @@
 """Merges each key's accumulators after an exchange, and finishes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from flowmr.agg.base import Aggregator
 from flowmr.agg.numeric import Len
-from flowmr.core.data.batch import Batch
+from flowmr.core.data.batch import Batch, batched
 from flowmr.core.data.keys import original, originals
 from flowmr.core.data.origins import Place
 from flowmr.plan.nodes import Node
@@ -32,24 +32,28 @@ class FinalAggregate(Input[Node]):
         for merged in self._merged(aggregator, task.receive(sides[0], as_keys=True), task, level=0):
             keys, values = merged.keys_and_values()
             keys = originals(keys)
+            results: Iterable[list[Any]] = [values]
             if type(aggregator).finish is not Aggregator.finish:
-                self._finish(aggregator, keys, values, task)
-            if self.has_keys:
-                note_results(task.report, aggregator, keys, values)
-            yield Batch.of_pairs(keys, values)
+                results = batched(self._finished(aggregator, keys, values, task))
+            end = 0
+            for some in results:
+                some_keys = keys[end : (end := end + len(some))]
+                if self.has_keys:
+                    note_results(task.report, aggregator, some_keys, some)
+                yield Batch.of_pairs(some_keys, some)
 
-    def _finish(
-        self, aggregator: Aggregator[Any], keys: list[Any], values: list[Any], task: TaskState
-    ) -> None:
+    def _finished(
+        self, aggregator: Aggregator[Any], keys: list[Any], accumulators: list[Any], task: TaskState
+    ) -> Iterator[Any]:
         may_reuse_result = not type(aggregator).__module__.startswith("flowmr.")
         for index, key in enumerate(keys):
             try:
-                result = [aggregator.finish(values[index])]
+                result = [aggregator.finish(accumulators[index])]
             except BaseException as error:
-                call = "finish", (values[index],)
+                call = "finish", (accumulators[index],)
                 raise blame(self.node, error, Place(keyed=True, key=key), call=call)  # noqa: B904
-            values[index] = None
-            values[index] = task.snapshots.take(result) if may_reuse_result else result[0]
+            accumulators[index] = None
+            yield task.snapshots.take(result) if may_reuse_result else result[0]
 
     def _merged(
         self, aggregator: Aggregator[Any], batches: Iterator[Batch], task: TaskState, level: int
@@ -65,6 +69,7 @@ class FinalAggregate(Input[Node]):
             except BaseException as error:
                 place = Place(keyed=True, key=original(key))
                 raise blame(self.node, error, place, call=("merge", (earlier, later)))  # noqa: B904
+            batch.columns[-1].clear()  # only the table may keep an accumulator that a later step enlarges
             # One accumulator has to fit, so there is no use in spilling a table of one.
             if held.is_full(2 * batch.size()) and len(table) > 1 and level < _DEEPEST_LEVEL:
                 buckets = buckets or Buckets(self.node, task.spill, level)

@@ -40,10 +40,10 @@ class Group(Input[nodes.Group]):
                 keys, values = groups.keys_and_values()
                 note_sizes(task.report, keys, list(map(len, values)))
                 yield groups
-        for (table,) in _tables(self.node, [batches], task):
+        for (table,), size in _tables(self.node, [batches], task):
             pairs = list(zip(originals(list(table)), table.values(), strict=True))
             table.clear()
-            yield from (keyed(some) for (some,) in drained(pairs))
+            yield from (keyed(some) for (some,) in drained(pairs, size=size))
 
 
 class CoGroup(Input[nodes.CoGroup]):
@@ -51,7 +51,11 @@ class CoGroup(Input[nodes.CoGroup]):
     holds_all_records = is_repeated_per_branch = True
 
     def read(self, task: TaskState, sides: Sequence[Iterator[Frame]]) -> Iterator[Batch]:
-        return (keyed(some) for pairs in cogroups(self.node, sides, task) for (some,) in drained(pairs))
+        return (
+            keyed(some)
+            for pairs, size in cogroups(self.node, sides, task)
+            for (some,) in drained(pairs, size=size)
+        )
 
 
 class SortValues(RecordStep[nodes.SortValues]):
@@ -67,13 +71,11 @@ class SortValues(RecordStep[nodes.SortValues]):
         return key, loop.assign("v", f"{loop.name('f')}({values})")
 
 
-def sorted_values(
-    values: list[Any] | SpilledList, *, key: Callable[[Any], Any], reverse: bool
-) -> Sequence[Any]:
+def sorted_values(values: Any, *, key: Callable[[Any], Any], reverse: bool) -> Any:
     def keys_of(some: list[Any]) -> list[Any]:
         return sortable([key(value) for value in some], reverse)
 
-    if isinstance(values, list):
+    if type(values) is list:
         sort_in_place(values, keys_of(values), reverse)
     else:
         values.sort_by(keys_of, reverse)
@@ -82,37 +84,39 @@ def sorted_values(
 
 def cogroups(
     node: nodes.Node, sides: Sequence[Iterator[Frame]], task: TaskState
-) -> Iterator[list[tuple[Any, tuple[Any, Any]]]]:
+) -> Iterator[tuple[list[tuple[Any, tuple[Any, Any]]], int | None]]:
     """The groups of both sides, as many at a time as fit in memory."""
-    for left, right in _tables(node, [task.receive(frames, as_keys=True) for frames in sides], task):
+    for (left, right), size in _tables(node, [task.receive(frames, as_keys=True) for frames in sides], task):
         pairs = [(original(key), (values, right.pop(key, None) or [])) for key, values in left.items()]
         pairs += [(original(key), ([], values)) for key, values in right.items()]
         left.clear()
         right.clear()
-        yield pairs
+        yield pairs, size
 
 
 def _tables(
     node: nodes.Node, sides: Sequence[Iterator[Batch]], task: TaskState, level: int = 0
-) -> Iterator[list[Groups]]:
-    """A table per side: once if all fits, and otherwise for one share of the keys at a time."""
+) -> Iterator[tuple[list[Groups], int | None]]:
+    """A table per side, for as many keys at a time as fit in memory. Their size comes too if it is small."""
     tables: list[Groups] = [defaultdict(list) for _ in sides]
     size = 0
     for table, batches in zip(tables, sides, strict=True):
         for batch in batches:
-            for key, value in zip(*batch.keys_and_values(), strict=True):
+            keys, values = batch.keys_and_values()
+            for key, value in zip(keys, values, strict=True):
                 table[key].append(value)
+            values.clear()  # only the table may keep a value that the reducer makes larger
             size += batch.size()
             if size + _SIZE_PER_GROUP * sum(map(len, tables)) > task.room:
                 yield from _spilled(node, tables, sides, task, level)
                 return
     _note_largest(tables, task)
-    yield tables
+    yield tables, size if size < task.room // 4 else None
 
 
 def _spilled(
     node: nodes.Node, tables: list[Groups], rest: Sequence[Iterator[Batch]], task: TaskState, level: int
-) -> Iterator[list[Groups]]:
+) -> Iterator[tuple[list[Groups], int | None]]:
     """No hash can split one key, so the keys with the most values get lists of their own on disk."""
     hot_keys = _hot_keys(tables)
     hot: list[Groups] = [{} for _ in tables]
@@ -137,7 +141,7 @@ def _spilled(
             table[key] = SpilledList(values) if is_large else list(values)
             task.has_spilled_groups |= is_large
     shares = list(zip(*(each.each() for each in buckets), strict=True))
-    yield hot
+    yield hot, None
     for share in shares:
         yield from _tables(node, share, task, level + 1)
 

@@ -45,7 +45,7 @@ class HashJoin(Input[nodes.Join]):
     holds_all_records = True
 
     def read(self, task: TaskState, sides: Sequence[Iterator[Frame]]) -> Iterator[Batch]:
-        for groups in cogroups(self.node, sides, task):
+        for groups, _ in cogroups(self.node, sides, task):
             on_disk = any(type(values) is not list for _, both in groups for values in both)
             yield from _apart(_products(self.node.how, groups), in_memory=not on_disk)
 
@@ -88,7 +88,7 @@ class BroadcastJoin(Step[nodes.Join]):
             if how in ("inner", "semi", "anti"):
                 kept = list(map(not_, matched)) if how == "anti" else matched
                 if not all(kept):
-                    keys, values, found = (list(compress(column, kept)) for column in (keys, values, found))
+                    values[:], keys, found = (list(compress(each, kept)) for each in (values, keys, found))
             elif not all(matched):
                 filler = None if table.unique else [None]
                 found = [filler if match is _UNMATCHED else match for match in found]

@@ -26,7 +26,7 @@ class KeyBy(RecordStep[nodes.KeyBy]):
         key = loop.assign("k", f"{loop.name('f')}({whole(record)})")
         if self.node.value is None:
             return key, loop.assign("v", whole(record))
-        if not loop.step_is_read_only:
+        if not loop.step_facts.read_only:
             loop.snapshot((key,))
         return key, loop.assign("v", f"{loop.name('g')}({whole(record)})")
 

@@ -11,6 +11,7 @@ from flowmr.agg.collecting import CountDistinct, ToList, ToSet
 from flowmr.agg.folding import Pairwise
 from flowmr.agg.moments import Mean, Stdev
 from flowmr.agg.numeric import Count, Len, Max, Min, Sum
+from flowmr.compiler.facts import HARMLESS, UNKNOWN, Facts, facts_of
 from flowmr.compiler.loop_source import Tail
 from flowmr.core.data.batch import Batch
 from flowmr.core.data.keys import PLAIN, ZonedKey, canonical
@@ -97,7 +98,7 @@ class Partial(Sender[N]):
 class PartialAggregate(Partial[nodes.Combine]):
     def pairs(self, flow: Flow) -> Iterator[Batch]:
         task, aggregator = flow.task, flow.task.load(self.node.aggregator)
-        held = Accumulators(task.room, any_growth=type(aggregator) not in _BUILT_IN)
+        held = Accumulators(task.room, any_growth=not _facts_of(aggregator).bounded)
         if (yield from self._fold(flow, aggregator, held, may_stop=type(aggregator) in (Sum, Len))):
             pairs = flow.pairs(self.node, as_keys=False, any_size=True)
             rest = yield from _summed_in_arrow(
@@ -123,7 +124,7 @@ class PartialAggregate(Partial[nodes.Combine]):
         lines = _FOLD
         for part, code in (_USUAL | _BUILT_IN.get(kind, _PAIRWISE if kind is Pairwise else {})).items():
             lines = lines.replace(part, code)
-        tail = Tail(self.node, lines, fills_out=False, may_change_records=kind not in _BUILT_IN)
+        tail = Tail(self.node, lines, fills_out=False, may_change_records=not _facts_of(aggregator).read_only)
         names = {"table": table, "insert": insert, "aggregator": aggregator, "add": aggregator.add}
         with flow.loop(tail, {**names, "room": (allowed := held.allowance)}) as loop:
             loop.failed_call = failed_call
@@ -185,6 +186,13 @@ class PartialCount(Partial[nodes.CountValues]):
             except RecordError as error:
                 return StepFailed(self.node, error, batch.origin.locate(index), record)
         return None
+
+
+def _facts_of(aggregator: Aggregator[Any]) -> Facts:
+    """What it may do to the values that it is given."""
+    if type(aggregator) is Pairwise:
+        return facts_of(aggregator.function)
+    return HARMLESS if type(aggregator) in _BUILT_IN else UNKNOWN
 
 
 def _are_all(values: Collection[Any], kind: type) -> bool:

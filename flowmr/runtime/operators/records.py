@@ -8,6 +8,7 @@ from typing import Any
 
 from flowmr.compiler.facts import Facts
 from flowmr.compiler.loop_source import LoopSource, Record, whole
+from flowmr.core.data.immutable import ATOMS, is_built_in
 from flowmr.core.data.sizes import size_of
 from flowmr.core.errors import TransientError
 from flowmr.plan import nodes
@@ -38,18 +39,22 @@ class Call(RecordStep[nodes.Call]):
     def _skipping(self, task: TaskState) -> Callable[[Any], Iterable[Any]]:
         """The step as a function that gives all of a record's output, or none of it."""
         function, facts, emitted = task.load(self.node.function), self.facts(task), self.emitted
-        gather = list if facts.read_only and facts.bounded else partial(_gathered, task)
+        is_harmless = facts.read_only and facts.bounded and facts.makes_generators
+        gather = list if is_harmless else partial(_gathered, task)
         attempts = count()
         task.cleanup.callback(lambda: task.report.attempted.update({self.label: next(attempts)}))
 
         def attempt(record: Any) -> Iterable[Any]:
             next(attempts)
+            # The function may change its record before it fails, and the rejected one has to be as it came.
+            may_change = not facts.read_only and type(record) not in ATOMS and is_built_in(record)
+            as_it_came = task.snapshots.take([record]) if may_change else record
             try:
                 return emitted(record, function(record), gather)
             except (MemoryError, TransientError, ImportError):  # not the record's fault
                 raise
             except Exception as error:
-                task.reject(self.label, task.locate(), record, error)
+                task.reject(self.label, task.locate(), as_it_came, error)
                 return []
 
         return attempt
@@ -67,7 +72,9 @@ class FlatMap(Call):
         many = loop.assign("m", f"{f}({whole(record)})")
         if loop.takes_lists:
             loop.line(f"if type({many}) is list:\n out.extend({many})\n continue")
-        return (loop.each(f"items_of({many})"),)
+        # The facts say nothing of an iterator that a record's own method made.
+        is_foreign = loop.step_facts.read_only and not loop.step_facts.makes_generators
+        return (loop.each(f"{'each_of' if is_foreign else 'items_of'}({many})"),)
 
     def emitted(self, record: Any, result: Any, gather: Gather) -> Iterable[Any]:
         return gather(items_of(result))

@@ -156,7 +156,7 @@ class SortRange(Input[nodes.Sort]):
         except (TypeError, ValueError) as error:
             raise blame(self.node, error, _clash(sorter.keys))  # noqa: B904
         origin, end = Keys(keys=_SortedLater(sorter.keys, reverse)), 0
-        for (records,) in drained(sorter.values):
+        for (records,) in drained(sorter.values, size=sorter.size if sorter.size < task.room // 4 else None):
             yield Batch(records, origin.part(range(end, end := end + len(records))))
 
 

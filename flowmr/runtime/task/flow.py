@@ -77,13 +77,14 @@ class Flow:
             origin = Derived(base=base, start=start, marks=marks.copy())
             for emptied in (out, values, marks):
                 emptied.clear()
+            size = BATCH_BYTES - loop.names["room"] if loop.measures else None
             loop.names.update(limit=min(wanted, BATCH_RECORDS), room=BATCH_BYTES)
             # Many records may share a large part of their input, which pickling copies for each.
-            may_be_large = loop.sharing.facts.bounded and loop.sharing.facts.fans_out and not any_size
+            may_be_large = loop.sharing.facts.fans_out and not (loop.measures or any_size)
             end = 0
             for some in drained(*columns) if may_be_large else [columns]:
                 place = origin.part(range(end, end := end + len(some[0]))) if may_be_large else origin
-                yield Batch.of_columns(some, PAIR if len(some) == 2 else VALUE, place)
+                yield Batch.of_columns(some, PAIR if len(some) == 2 else VALUE, place, size)
 
         limits = {"limit": min(wanted, BATCH_RECORDS), "room": BATCH_BYTES}
         with self.loop(tail, {"out": out, "values": values, "marks": marks, **limits}) as loop:

@@ -11,10 +11,10 @@ from typing import Any
 from flowmr.compiler.loop_source import LoopSource, Record, Tail
 from flowmr.compiler.sharing import Sharing
 from flowmr.core.data.batch import Batch
-from flowmr.core.data.immutable import ATOMS
+from flowmr.core.data.immutable import ATOMS, is_built_in
 from flowmr.core.data.keys import canonical
 from flowmr.core.data.origins import NOWHERE, Place
-from flowmr.core.data.sizes import size_of
+from flowmr.core.data.sizes import Meter
 from flowmr.core.errors import RecordError
 from flowmr.plan.nodes import Label, Node
 from flowmr.runtime.failures import GENERATED, MethodCall, blame
@@ -33,12 +33,15 @@ class FusedLoop:
         self.sharing = Sharing([step.facts(task) for step in steps], tail.may_change_records)
         self.failed_call: Callable[[Any], MethodCall] | None = None
         """Tells the call into an aggregator that the tail makes for a record."""
+        self.measures = False
+        """Whether it measures each record that it gathers from the current batch."""
+        self._loop = cache(self._compile)
         self._task = task
         self._steps = steps
         self._tail = tail
         self._origin, self._length = NOWHERE, 0
         self._unread: Iterable[Any] = ()
-        self._views: list[Any] = []
+        self._meter = Meter()
         self._blames: dict[CodeType, dict[int, tuple[Node, Record]]] = {}
         self.names: dict[str, Any] = {
             "Generator": GeneratorType,
@@ -48,11 +51,12 @@ class FusedLoop:
             "items_of": items_of,
             "require_pair": require_pair,
             "snapshot": task.snapshots.take,
-            "size_of": size_of,
-            "views": self._views,
+            "size_of": self._meter.size_of,
+            "views": self._meter.views,
             "without_views": self._without_views,
             "explain": self._explain,
-            "loop_from": cache(self._compile),
+            "loop_from": lambda first: self._loop(first, False, self.measures),
+            "each_of": self._each_of,
             STEP_AT: self._step_at,
             **names,
         }
@@ -72,12 +76,14 @@ class FusedLoop:
     def over(self, batch: Batch, first: int) -> Iterator[None]:
         """Use up the batch from step number `first` on, and pause wherever the tail yields."""
         self._origin, self._length = batch.origin, len(batch)
-        rows = batch.rows()
+        rows = batch.take_rows()
+        # What bytecode shows of sizes holds for built-in values, but an operator on arrays can make any size.
+        self.measures = not (self.sharing.facts.bounded and all(map(is_built_in, rows[:1])))
         records = self._unread = iter(rows)
         if not self.sharing.facts.read_only:  # the batch must not keep a record that a step makes larger
             rows.reverse()
             self._unread, records = rows, map(list.pop, repeat(rows, len(rows)))
-        loop: Loop = self.names["loop_from"](first, True)
+        loop = self._loop(first, True, self.measures)
         self._resume()
         for _ in loop(records):
             yield
@@ -90,6 +96,7 @@ class FusedLoop:
     def close(self) -> None:
         """The loop's functions and globals refer to each other. This frees them without the collector."""
         self.names.clear()
+        self._loop.cache_clear()
 
     def _resume(self) -> None:
         self._task.input_file, self._task.locate = self._origin.file, self._place
@@ -98,11 +105,18 @@ class FusedLoop:
         return self._origin.locate(self.position())
 
     def _without_views(self, value: Any) -> Any:
-        self._views.clear()
+        self._meter.views.clear()
         return self._task.snapshots.take([value])
 
-    def _compile(self, first: int, is_outer: bool = False) -> Loop:
-        source = LoopSource(self._steps, first, self._tail, self.sharing, is_outer=is_outer)
+    def _each_of(self, returned: Any) -> Iterable[Any]:
+        """The items, each as it is when it is given."""
+        items = items_of(returned)
+        return items if type(items) in (list, tuple, range, set) else self._task.snapshots.each(items)
+
+    def _compile(self, first: int, is_outer: bool, measures: bool) -> Loop:
+        source = LoopSource(
+            self._steps, first, self._tail, self.sharing, is_outer=is_outer, measures=measures
+        )
         exec(compile(source.text, GENERATED, "exec"), self.names)
         loop: Loop = self.names.pop("loop")
         self._blames[loop.__code__] = source.blames
@@ -121,6 +135,10 @@ class FusedLoop:
         node, parts = culprit[0], tuple(variables[name] for name in culprit[1])
         record = parts[0] if len(parts) == 1 else parts
         call = None
+        if self._task.has_spilled_groups and isinstance(error, TypeError) and "list" in str(error).lower():
+            error.add_note(
+                "This key's values are too many for memory, so they are on disk. Try list(values)."
+            )
         if node is self._tail.node and isinstance(error, TypeError):
             error = _unusable_key(record) or error
         if node is self._tail.node and self.failed_call:

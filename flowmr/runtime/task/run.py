@@ -52,7 +52,7 @@ def execute(
                 report.blocks.append((partition, len(block), crc32(block)))
                 report.bytes_out += len(block)
                 yield block
-            task.snapshots.check_singletons()
+            task.snapshots.check_watched()
             if task.fatal:
                 raise task.fatal
     except (KeyboardInterrupt, GeneratorExit):
