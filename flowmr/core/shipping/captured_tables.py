@@ -4,6 +4,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterable
 from copy import copy
 from enum import Enum
+from functools import lru_cache
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
@@ -56,6 +57,7 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, Enum) or is_library(type(value))
 
 
+@lru_cache(maxsize=1024)
 def _is_row(kind: Any) -> bool:
     """Whether it is a built-in container, a named tuple, or a plain class of the user's."""
     if kind in CONTAINERS or (has_plain_state(kind) and not is_library(kind)):
@@ -74,6 +76,8 @@ def _members(row: Any) -> Iterable[Any]:
 
 def _copy_of(row: Any) -> Any:
     kind = type(row)
+    if kind in (dict, list, set) and ATOMS.issuperset(map(type, row.values() if kind is dict else row)):
+        return row.copy()  # the usual case, spared the slower checks
     if kind in ATOMS or (_is_row(kind) and ATOMS.issuperset(map(type, _members(row)))):
         return row if isinstance(row, tuple) else copy(row)
     return pickling.loads(pickling.dumps(row))

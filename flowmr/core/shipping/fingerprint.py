@@ -29,7 +29,7 @@ _LITERALS = frozenset({str, bytes, bytearray, int, float, complex, bool, type(No
 def fingerprint_of(
     payload: bytes, tables: Sequence[bytes], buffers: Sequence[bytes], modules: Collection[str]
 ) -> str | None:
-    """The user's modules count as a whole, and libraries only by name."""
+    """The user's modules count as a whole, and libraries only by their names."""
     own = own_modules(modules)
     others = (sys.modules.get(name) for name in {*modules} - {*own, "__main__"})
     if any(hasattr(module, "__file__") and not is_library(module) for module in others):

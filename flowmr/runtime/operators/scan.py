@@ -65,4 +65,4 @@ def _parser(task: TaskState, function: Function) -> Callable[[str], Any]:
         box = [parse(cell)]
         return box[0] if type(box[0]) in ATOMS else task.snapshots.take(box)
 
-    return copying
+    return parse if task.facts_of(function).stateless else copying

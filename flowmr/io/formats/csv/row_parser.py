@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from flowmr.core.data.batch import Batch
-from flowmr.core.data.sizes import BATCH_BYTES, size_of
+from flowmr.core.data.sizes import BATCH_BYTES, size_of, total_size
 from flowmr.core.errors import RecordError
 from flowmr.core.shipping.function import Function
 from flowmr.io.formats.csv.cells import Ambiguous
@@ -14,6 +14,8 @@ from flowmr.io.formats.csv.dialect import unreadable
 from flowmr.io.formats.csv.header import TITLE_HINT, Header
 from flowmr.io.formats.lines import LineStream
 from flowmr.io.formats.reader import refuse
+
+_MEASURED_AT_ONCE = 32
 
 
 class Column(NamedTuple):
@@ -128,9 +130,11 @@ class RowParser:
         if not isinstance(column.kind, Function):
             return [self.value(column, cell) for cell in cells]
         values, room = [], 4 * BATCH_BYTES
-        for cell in cells:
-            values.append(value := self.value(column, cell))
-            if (room := room - size_of(value)) < 0:
+        for start in range(0, len(cells), _MEASURED_AT_ONCE):
+            values += (
+                some := [self.value(column, cell) for cell in cells[start : start + _MEASURED_AT_ONCE]]
+            )
+            if (room := room - total_size(some)) < 0:
                 raise BadRow  # too much for one batch
         return values
 
