@@ -75,7 +75,7 @@ def _members(row: Any) -> Iterable[Any]:
 
 
 def _copy_of(row: Any) -> Any:
-    kind = type(row)
+    kind: Any = type(row)
     if kind in (dict, list, set) and ATOMS.issuperset(map(type, row.values() if kind is dict else row)):
         return row.copy()  # the usual case, spared the slower checks
     if kind in ATOMS or (_is_row(kind) and ATOMS.issuperset(map(type, _members(row)))):

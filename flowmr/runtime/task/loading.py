@@ -110,7 +110,7 @@ class Loader:
         kept, lock = task.once_per_worker(setup, lambda: (_Setup(name), threading.Lock()))
         with lock:
             if (result := kept.result) is None:
-                free_setups()
+                gc.collect()  # an earlier model must be gone before this one is loaded
                 shared = SharedTables(setup, task.stage.temp_dir)
                 result = _unpickle(setup, shared, shared.tables())
                 with task.streams.paused(importing=False):
