@@ -42,6 +42,18 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (ROOT / page).parent.joinpath(target).exists()] == []
 
 
+def test_the_architecture_names_and_quotes_real_files():
+    page = PAGES["docs/architecture.md"]
+    named = re.findall(r"`(\w+/[\w/]+\.pyi?)`", page)
+    assert [
+        name for name in named if not any((base / name).exists() for base in (ROOT, ROOT / "flowmr"))
+    ] == []
+    quotes = re.findall(r"(?ms), in `(\S+)`,.*?^```py\n(.*?)^```", page)
+    assert len(quotes) == 4
+    for name, quote in quotes:
+        assert " ".join(quote.split()) in " ".join((ROOT / name).read_text("utf-8").split())
+
+
 def test_the_reference_names_everything_public():
     methods = [
         name

@@ -29,7 +29,8 @@ class Scratch:
             raise unwritable(parent, error) from None
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(OSError):
+            _remove(self.path)
         os.close(self._lock)
 
 
@@ -53,4 +54,14 @@ def clear_stale(parent: str) -> None:
 def _remove_if_unlocked(folder: str) -> None:
     with open(os.path.join(folder, _LOCK), "r+b") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        shutil.rmtree(folder)
+        _remove(folder)
+
+
+def _remove(folder: str) -> None:
+    """The lock goes last, so that what a killed process leaves of the folder is still found stale."""
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(entry.path, ignore_errors=True)
+        elif entry.name != _LOCK:
+            os.unlink(entry.path)
+    shutil.rmtree(folder)

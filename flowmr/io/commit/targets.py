@@ -42,8 +42,8 @@ def open_sink(target: Any, format: str | None = None, overwrite: bool = False, *
         raise PlanError(f"The name of one file gives its compression. End {shown(address)} with {asked}.")
     if (compression := asked or compression) and not writer.is_text:
         raise PlanError(f"Only text, CSV, TSV and JSON Lines can be compressed as {compression}.")
-    if compression == ".deflate":  # parts could not be joined, since other programs read just one stream
-        raise PlanError("Only Streaming jobs write .deflate. Use .gz.")
+    if compression == ".deflate":
+        raise PlanError("Other programs could not read the parts of a .deflate file as one. Use .gz.")
     return FileSink(
         address,
         writer,
