@@ -84,7 +84,7 @@ class ParquetTables:
         if not wanted:
             return iter(())
         columns = [self._measure(group, name, _PEAK_BYTES // len(names)) for name in names]
-        per_row = sum(min(column.per_row, _SMALL_VALUE) for column in columns)
+        per_row = sum(min(column.per_row, _SMALL_VALUE) for column in columns if not column.is_indexed)
         rows = max(1, min(most_rows, _TABLE_BYTES // max(per_row, 1)))
         bands = _bands(columns)
         streams = [
