@@ -17,7 +17,7 @@ COUNT = "import flowmr; print(flowmr.Pipeline.from_items('ab').pipe('cat').count
 def test_all_that_users_install_has_a_floor_and_the_code_knows_it():
     extras = PROJECT["optional-dependencies"]
     required = PROJECT["dependencies"] + [each for name in (*FLOORS, "pandas") for each in extras[name]]
-    floors = dict(re.sub(r"\[.*\]", "", each).split(">=") for each in required)
+    floors = dict(re.sub(r"\[.*\]|,<.*", "", each).split(">=") for each in required)
     for packages in FLOORS.values():
         assert packages == {name: floors[name.replace(".", "-")] for name in packages}
 

@@ -1,7 +1,7 @@
 """Runs tasks on Dask.
 
-Each task is one Dask task. It claims its order from the `hub` on the scheduler, and leaves its blocks with
-the `agent` on its worker, which serves them to other workers. So the scheduler does no work per block.
+Each task is one Dask task. It claims its request from the scheduler plugin, and leaves its blocks with the
+service on its worker, which serves them to other workers. So the scheduler does no work per block.
 """
 
 from flowmr.core.errors import ClusterError

@@ -5,22 +5,24 @@ import pickle
 from collections.abc import Collection
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from typing import NamedTuple
 
 from distributed import Client, KilledWorker
 
-from flowmr.core.errors import BlockLost, ClusterError, FlowError, WorkerLost
+from flowmr.core.errors import ClusterError, FlowError, WorkerLost
 from flowmr.core.settings.values import Settings
 from flowmr.core.shipping.library import library_archive
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.bookkeeping import BroadcastUsers, abandon, settle
+from flowmr.driver.bookkeeping import BroadcastUsers, cancel_futures, request_for, settle
 from flowmr.driver.connect import missing_on_worker
-from flowmr.runtime.exchange.block_files import extents, read_block
-from flowmr.runtime.process.worker_host import Surroundings
-from flowmr_dask.agent import Block, Order, blocks_from, drivers_here
-from flowmr_dask.connect import connect, join, programs_client
-from flowmr_dask.link import Link
-from flowmr_dask.private import PrivateCluster
+from flowmr.runtime.exchange.block_files import Extent
+from flowmr.runtime.exchange.read_ahead import ReadAhead
+from flowmr_dask import internals
+from flowmr_dask.client import DriverClient
+from flowmr_dask.connect import connect, join, programs_client, rejoin
+from flowmr_dask.private_cluster import PrivateCluster
+from flowmr_dask.worker_service import drivers_here, read_blocks
 
 _GRACE_SECONDS = 1.0
 
@@ -35,7 +37,7 @@ class DaskBackend:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._parcels = BroadcastUsers()
+        self._broadcasts = BroadcastUsers()
         self._attempts: dict[str, _Attempt] = {}
         self._failure: Exception | None = None
         self._private: PrivateCluster | None = None
@@ -43,17 +45,18 @@ class DaskBackend:
         with ExitStack() as cleanup:
             self._client = self._connect(cleanup)
             cleanup.callback(self._client.close)
-            self._link = Link(self._client, None if self._private else library_archive())
-            drivers_here.add(self._link.name)
-            self._following = asyncio.run_coroutine_threadsafe(self._follow(), self._link.loop)
+            self._plugin = DriverClient(self._client, None if self._private else library_archive())
+            drivers_here.add(self._plugin.name)
+            self._following = asyncio.run_coroutine_threadsafe(self._follow(), self._plugin.loop)
             self._cleanup = cleanup.pop_all()
-        self._link.warn_if_still_empty()
+        internals.isolate_random()
+        self._plugin.warn_if_still_empty()
 
     def _connect(self, cleanup: ExitStack) -> Client:
         if self._settings.address:
             return join(self._settings)
-        if self._borrowed and self._borrowed.scheduler:
-            return connect(str(self._borrowed.scheduler.address), self._borrowed.security)
+        if self._borrowed:
+            return rejoin(self._borrowed)
         self._private = PrivateCluster(self._settings, on_failure=self._fail)
         cleanup.callback(self._private.close)
         return connect(self._private.address, self._private.security)
@@ -63,77 +66,61 @@ class DaskBackend:
         return same_choice and not self._failure and self._client.status == "running"
 
     def slots(self) -> int:
-        return self._settings.workers if self._private else max(1, self._link.threads)
+        return self._settings.workers if self._private else max(1, self._plugin.threads)
 
     def submit(self, task: Task) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        self._parcels.add(task)
-        private = self._private
-        order = Order(
-            task.stage_id,
-            task.code.key,
-            task.stage.key,
-            task.spec,
-            list(task.inputs),
-            self._settings.temp_dir,
-            Surroundings.since(private.environment) if private else None,
-        )
+        self._broadcasts.add(task)
+        request = request_for(task, self._private.environment if self._private else None)
+        message = pickle.dumps((request, self._settings.temp_dir))
 
         def begin() -> None:
-            running = asyncio.create_task(self._attempt(task, order, future))
+            running = asyncio.create_task(self._attempt(task, message, future))
             self._attempts[task.name] = _Attempt(future, running)
             running.add_done_callback(lambda _: self._attempts.pop(task.name))
 
-        self._link.loop.call_soon_threadsafe(begin)
+        self._plugin.loop.call_soon_threadsafe(begin)
         return future
 
-    def fetch(self, block: Block) -> bytes:
-        with suppress(BlockLost):
-            return read_block(block.extent)
-        reply = self._link.wait(self._link.ask("read", block.holder, [tuple(block.extent)]))
-        (found,) = blocks_from(reply, block.holder, 1)
-        if isinstance(found, BlockLost):
-            raise found
-        return found
+    def fetch(self, block: Extent) -> bytes:
+        return ReadAhead([block], partial(read_blocks, self._client, partial(self._plugin.ask, "read")))(0)
 
     def cancel(self, futures: Collection[Future[Outcome]]) -> None:
-        for future in futures:
-            abandon(future)
+        cancel_futures(futures)
         if futures:
-            self._link.wait(self._stop_cancelled())
+            internals.wait(self._client, self._stop_cancelled())
 
-    def release(self, groups: Collection[str]) -> None:
-        self._link.wait(self._link.release(list(groups), self._parcels.release(groups)))
+    def release(self, stage_ids: Collection[str]) -> None:
+        keys = self._broadcasts.release(stage_ids)
+        internals.wait(self._client, self._plugin.release(list(stage_ids), keys))
 
     def close(self) -> None:
-        if self._link.name not in drivers_here:
+        if self._plugin.name not in drivers_here:
             return
         self._following.cancel()
         self._fail(ClusterError("The Dask backend was shut down."))
-        drivers_here.discard(self._link.name)
+        drivers_here.discard(self._plugin.name)
         with self._cleanup, suppress(ClusterError):
-            self._link.wait(self._link.ask("leave"))
+            self._plugin.call("leave")
 
-    async def _attempt(self, task: Task, order: Order, future: Future[Outcome]) -> None:
+    async def _attempt(self, task: Task, message: bytes, future: Future[Outcome]) -> None:
         try:
             # A task that waits here goes to whichever worker is free first. A joined cluster gets them all,
             # to hide the network's delay and to see the demand.
-            async with self._link.free_thread() if self._private else nullcontext():
+            async with self._plugin.free_thread() if self._private else nullcontext():
                 if self._failure:
                     raise self._failure
                 if not future.done():
-                    settle(future, await self._run(task, order, future))
+                    settle(future, await self._run(task, message, future))
         except Exception as error:
             settle(future, error)
 
-    async def _run(self, task: Task, order: Order, future: Future[Outcome]) -> Outcome:
-        await asyncio.gather(self._link.upload(task.code), self._link.upload(task.stage))
-        await self._link.ask(
-            "offer", task.name, task.stage_id, [order.code, order.program], pickle.dumps(order)
-        )
+    async def _run(self, task: Task, message: bytes, future: Future[Outcome]) -> Outcome:
+        await asyncio.gather(self._plugin.upload(task.code), self._plugin.upload(task.stage))
+        await self._plugin.ask("offer", task.name, task.stage_id, [task.code.key, task.stage.key], message)
         if future.done():
-            await self._link.ask("cancel", [task.name])
-        dask_task = self._link.submit(task.name)
+            await self._plugin.ask("cancel", [task.name])
+        dask_task = self._plugin.submit(task.name)
         try:
             reply = await dask_task
         except KilledWorker as error:
@@ -144,16 +131,15 @@ class DaskBackend:
             raise WorkerLost("the Dask scheduler dropped the task") from None
         finally:
             dask_task.release()
-        done = ClusterError(reply) if isinstance(reply, str) else pickle.loads(reply)
-        if isinstance(done, FlowError):
-            raise done
-        blocks = [Block(done.holder, extent) for extent in extents(done.path, done.ends)]
-        return Outcome(done.report, blocks, done.holder)
+        result: Outcome | FlowError = ClusterError(reply) if isinstance(reply, str) else pickle.loads(reply)
+        if isinstance(result, FlowError):
+            raise result
+        return result
 
     async def _stop_cancelled(self) -> None:
         cancelled = {name: one.running for name, one in self._attempts.items() if one.future.cancelled()}
         with suppress(ClusterError):
-            if begun := await self._link.ask("cancel", list(cancelled)):
+            if begun := await self._plugin.ask("cancel", list(cancelled)):
                 await asyncio.wait([cancelled[name] for name in begun], timeout=_GRACE_SECONDS)
             for name, worker in begun.items():
                 # It is inside a call that an exception cannot end.
@@ -162,14 +148,13 @@ class DaskBackend:
 
     async def _follow(self) -> None:
         try:
-            await self._link.follow(self._lose)
+            while True:
+                for task, worker in (await self._plugin.next_changes()).items():
+                    if attempt := self._attempts.get(task):
+                        settle(attempt.future, self._loss_of(worker))
+                        attempt.running.cancel()
         except Exception as error:
             self._fail(error)
-
-    def _lose(self, task: str, worker: str) -> None:
-        if attempt := self._attempts.get(task):
-            settle(attempt.future, self._loss_of(worker))
-            attempt.running.cancel()
 
     def _loss_of(self, worker: str) -> WorkerLost:
         ending = self._private.ending_of(worker) if self._private else "died, or left the cluster"

@@ -1,7 +1,6 @@
 """Connects to a Dask scheduler, and says plainly why when it cannot."""
 
 import ssl
-import sys
 import warnings
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from distributed.versions import VersionMismatchWarning
 from flowmr.core.errors import ClusterError, SettingsError
 from flowmr.core.settings.values import Settings
 from flowmr.driver.connect import require_listener
+from flowmr_dask import internals
 
 _DEFAULT_PORT = 8786
 _CONNECT_SECONDS = 5
@@ -63,19 +63,13 @@ def connect(address: str, security: Security) -> Client:
             f"The Dask scheduler at {address} refused the connection ({error.__cause__ or error}). {advice}"
         ) from None
     # A wrong address should fail soon, but a scheduler that is busy later deserves patience.
-    client.rpc.timeout = _BUSY_SECONDS
-    assert client.scheduler_comm
-    client.scheduler_comm.interval = 0
+    internals.tune_client(client, _BUSY_SECONDS)
     return client
 
 
-def require_our_python(who: str, version: str) -> None:
-    ours = f"{sys.version_info.major}.{sys.version_info.minor}"
-    if (theirs := ".".join(version.split(".")[:2])) != ours:
-        raise ClusterError(
-            f"{who} runs Python {theirs}, and this program runs Python {ours}. "
-            "Functions cannot pass between versions: use the same one on both."
-        )
+def rejoin(client: Client) -> Client:
+    """A client of our own, on the cluster of the program's client."""
+    return connect(internals.scheduler_address(client), client.security)
 
 
 def _security(settings: Settings) -> Security:

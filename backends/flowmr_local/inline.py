@@ -7,7 +7,7 @@ from flowmr.core.errors import FlowError
 from flowmr.core.settings.values import Settings
 from flowmr.driver.backend import Outcome, Task
 from flowmr.driver.bookkeeping import BroadcastUsers
-from flowmr.runtime.exchange.block_files import BlockFiles, Extent, extents, read_block, write_blocks
+from flowmr.runtime.exchange.block_files import BlockFiles, Extent, read_block, write_blocks
 from flowmr.runtime.task import run as worker
 
 
@@ -16,7 +16,7 @@ class InlineBackend:
 
     def __init__(self, settings: Settings) -> None:
         self._files = BlockFiles(settings.temp_dir)
-        self._parcels = BroadcastUsers()
+        self._broadcasts = BroadcastUsers()
 
     def usable(self) -> bool:
         return True
@@ -26,15 +26,15 @@ class InlineBackend:
 
     def submit(self, task: Task) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        self._parcels.add(task)
+        self._broadcasts.add(task)
         try:
             path = self._files.create(task.stage_id)
             running = worker.execute(task.stage, task.spec, lambda index: read_block(task.inputs[index]))
-            report, ends = write_blocks(path, running)
+            report, blocks = write_blocks(path, running)
         except FlowError as error:
             future.set_exception(error)
         else:
-            future.set_result(Outcome(report, extents(path, ends), "this process"))
+            future.set_result(Outcome(report, blocks, "this process"))
         return future
 
     def fetch(self, block: Extent) -> bytes:
@@ -43,9 +43,9 @@ class InlineBackend:
     def cancel(self, futures: Collection[Future[Outcome]]) -> None:
         """Every task has ended by the time that `submit` returns."""
 
-    def release(self, groups: Collection[str]) -> None:
-        self._files.release(groups)
-        worker.forget(self._parcels.release(groups))
+    def release(self, stage_ids: Collection[str]) -> None:
+        self._files.release(stage_ids)
+        worker.forget(self._broadcasts.release(stage_ids))
 
     def close(self) -> None:
         self._files.close()

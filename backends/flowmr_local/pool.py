@@ -1,43 +1,15 @@
 """A pool of worker processes, which start when there is work for them and then stay."""
 
-import tempfile
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
-from contextlib import suppress
 
 from flowmr.core.scratch import clear_stale
 from flowmr.core.settings.values import Settings
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.bookkeeping import BroadcastUsers, abandon, settle
+from flowmr.driver.bookkeeping import BroadcastUsers, cancel_futures, settle
 from flowmr.runtime.exchange.block_files import BlockFiles, Extent, read_block
 from flowmr_local.worker import Worker
-
-
-class _Slot:
-    """A place for one worker. While it has tasks, a thread of its own hands them over and waits."""
-
-    def __init__(self) -> None:
-        self.worker: Worker | None = None
-        self.future: Future[Outcome] | None = None
-        self.to_forget: list[str] = []
-        self.thread: threading.Thread | None = None
-
-    def ready_worker(self, workers: int) -> Worker:
-        if self.worker and not self.worker.usable():
-            self.close()
-        self.worker = self.worker or Worker(workers)
-        return self.worker
-
-    def forget_now(self) -> None:
-        if self.worker:
-            self.worker.forget(self.to_forget)
-        self.to_forget = []
-
-    def close(self) -> None:
-        if self.worker:
-            self.worker.close()
-            self.worker = None
 
 
 class LocalBackend:
@@ -47,8 +19,10 @@ class LocalBackend:
         self._size = settings.workers
         self._temp_dir = settings.temp_dir
         self._files = BlockFiles(settings.temp_dir)
-        self._parcels = BroadcastUsers()
-        self._slots: list[_Slot] = []
+        self._broadcasts = BroadcastUsers()
+        self._idle: list[Worker] = []
+        self._busy: dict[Future[Outcome], Worker] = {}
+        self._threads: set[threading.Thread] = set()
         self._waiting: dict[Future[Outcome], Task] = {}
         self._lock = threading.RLock()
 
@@ -60,15 +34,13 @@ class LocalBackend:
 
     def submit(self, task: Task) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        self._parcels.add(task)
+        self._broadcasts.add(task)
         with self._lock:
             self._waiting[future] = task
-            slot = next((slot for slot in self._slots if not slot.thread), None)
-            if slot is None and len(self._slots) < self._size:
-                self._slots.append(slot := _Slot())
-            if slot:
-                slot.thread = threading.Thread(target=self._serve, args=[slot], name="flowmr", daemon=True)
-                slot.thread.start()
+            if len(self._threads) < self._size:
+                thread = threading.Thread(target=self._serve, name="flowmr", daemon=True)
+                thread.start()
+                self._threads.add(thread)
         return future
 
     def fetch(self, block: Extent) -> bytes:
@@ -78,53 +50,57 @@ class LocalBackend:
         with self._lock:
             for future in futures:
                 self._waiting.pop(future, None)
-            for slot in self._slots:
-                if slot.worker and slot.future in futures:
-                    slot.worker.kill()
-            for future in futures:
-                abandon(future)
+                if worker := self._busy.pop(future, None):
+                    worker.kill()
+            cancel_futures(futures)
 
-    def release(self, groups: Collection[str]) -> None:
-        keys = self._parcels.release(groups)
+    def release(self, stage_ids: Collection[str]) -> None:
+        self._broadcasts.release(stage_ids)
         with self._lock:
-            for slot in self._slots:
-                slot.to_forget += keys
-                if not slot.future:
-                    slot.forget_now()
-        self._files.release(groups)
+            for worker in self._idle:
+                worker.keep_only(self._broadcasts.in_use())
+        self._files.release(stage_ids)
 
     def close(self) -> None:
         with self._lock:
-            self.cancel([*self._waiting, *(slot.future for slot in self._slots if slot.future)])
-            threads = [slot.thread for slot in self._slots if slot.thread]
+            self.cancel([*self._waiting, *self._busy])
+            threads = list(self._threads)
         for thread in threads:
             thread.join()
-        for slot in self._slots:
-            slot.close()
+        while self._idle:
+            self._idle.pop().close()
         self._files.close()
-        with suppress(OSError):  # the folders of commands, which the killed workers could not remove
-            clear_stale(self._temp_dir or tempfile.gettempdir())
+        clear_stale(self._temp_dir)  # the folders of commands, which the killed workers could not remove
 
-    def _serve(self, slot: _Slot) -> None:
-        """Run waiting tasks in one slot until there are none."""
-        while slot.thread is threading.current_thread():
+    def _serve(self) -> None:
+        """Hand waiting tasks to workers, one at a time, until there are none."""
+        while True:
             result: Outcome | Exception
+            worker = None
             try:
                 with self._lock:
                     if not self._waiting:
-                        slot.thread = None
+                        self._threads.remove(threading.current_thread())
                         return
-                    future = slot.future = next(iter(self._waiting))
+                    future = next(iter(self._waiting))
                     task = self._waiting.pop(future)
                     output = self._files.create(task.stage_id)
-                    worker = slot.ready_worker(self._size)
+                    worker = self._busy[future] = self._free_worker()
                 result = worker.run(task, output)
             except Exception as error:
                 result = error
+            # Idle before the result is known, so that the next task does not start another worker.
             with self._lock:
-                slot.future = None
-                slot.forget_now()
-                # Free before the result is known, so that the next task does not start another worker.
-                if not self._waiting:
-                    slot.thread = None
+                if worker and self._busy.pop(future, None):
+                    worker.keep_only(self._broadcasts.in_use())
+                    self._idle.append(worker)
+                elif worker:  # `cancel` has killed it
+                    worker.close()
             settle(future, result)
+
+    def _free_worker(self) -> Worker:
+        while self._idle:
+            if (worker := self._idle.pop()).poll() is None:
+                return worker
+            worker.close()
+        return Worker(self._size)

@@ -3,95 +3,55 @@
 import os
 import sys
 from contextlib import suppress
-from typing import NamedTuple
 
 from flowmr.core.errors import FlowError, WorkerLost
-from flowmr.core.settings.machine import thread_limits
-from flowmr.core.shipping.broadcast import Broadcast
 from flowmr.driver.backend import Outcome, Task
-from flowmr.runtime.exchange.block_files import Extent, extents, read_block, write_blocks
-from flowmr.runtime.process.supervised import Channel, Tethered
-from flowmr.runtime.process.worker_host import Surroundings, adopt, forget_parcels, host_task
+from flowmr.driver.bookkeeping import request_for
+from flowmr.runtime.exchange.block_files import read_block, write_blocks
+from flowmr.runtime.process.worker_host import TaskRequest, WorkerHost
+from flowmr.runtime.process.worker_process import Channel, WorkerProcess
 
 
-class Run(NamedTuple):
-    new_parcels: list[Broadcast]
-    code: str
-    program: str
-    spec: bytes
-    inputs: list[Extent]
-    output: str
-    surroundings: Surroundings
-
-
-class Forget(NamedTuple):
-    keys: list[str]
-
-
-class Worker:
+class Worker(WorkerProcess):
     """One thread at a time may use it, but any may `kill` it."""
 
     def __init__(self, workers: int) -> None:
         self._environment = dict(os.environ)
-        self._process = Tethered(__name__, thread_limits(workers) | self._environment)
         self._held: set[str] = set()
-        self._killed = False
-
-    def usable(self) -> bool:
-        return not self._killed and self._process.alive()
+        super().__init__(__name__, workers, self._environment)
 
     def run(self, task: Task, output: str) -> Outcome:
-        new = [parcel for parcel in (task.code, task.stage) if parcel.key not in self._held]
-        self._held.update(parcel.key for parcel in new)
-        surroundings = Surroundings.since(self._environment)
-        order = Run(new, task.code.key, task.stage.key, task.spec, list(task.inputs), output, surroundings)
-        name = f"worker process {self._process.pid}"
-        try:
-            self._process.channel.send(order)
-            reply = self._process.channel.receive()
-        except (EOFError, OSError):
-            self.kill()
-            raise WorkerLost(f"{name} {self._process.ending()}") from None
-        if isinstance(reply, FlowError):
-            raise reply
-        report, ends = reply
-        return Outcome(report, extents(output, ends), name)
+        new = {each.key: each.data for each in (task.code, task.stage) if each.key not in self._held}
+        self._held.update(new)
+        name = f"worker process {self.pid}"
+        message = (new, request_for(task, self._environment), output)
+        report, blocks = self.call(message, lambda how: WorkerLost(f"{name} {how}"))
+        return Outcome(report, blocks, name)
 
-    def forget(self, keys: list[str]) -> None:
-        if held := self._held.intersection(keys):
-            self._held -= held
+    def keep_only(self, keys: set[str]) -> None:
+        """Have it drop all other broadcasts."""
+        if released := self._held - keys:
+            self._held -= released
             with suppress(OSError):
-                self._process.channel.send(Forget(list(held)))
-
-    def kill(self) -> None:
-        self._killed = True
-        self._process.kill()
-
-    def close(self) -> None:
-        self._process.close()
+                self.channel.send(released)
 
 
-def main(channel: Channel) -> None:
+def main(descriptor: str) -> None:
     # Whole lines, so that those of several workers do not run into each other.
     sys.stdout = sys.stderr
-    parcels: dict[str, Broadcast] = {}
+    channel, host = Channel(int(descriptor)), WorkerHost()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            order = channel.receive()
-            if isinstance(order, Forget):
-                for key in order.keys:
-                    del parcels[key]
-                forget_parcels(order.keys)
+            message = channel.receive()
+            if isinstance(message, set):
+                host.forget(message)
             else:
-                parcels.update((parcel.key, parcel) for parcel in order.new_parcels)
-                channel.send(_run(order, parcels))
+                channel.send(_run(host, *message))
 
 
-def _run(order: Run, parcels: dict[str, Broadcast]) -> tuple[bytes, list[int]] | FlowError:
-    adopt(order.surroundings)
-    code, program = parcels[order.code], parcels[order.program]
-    task = host_task(code, program, order.spec, lambda index: read_block(order.inputs[index]))
+def _run(host: WorkerHost, broadcasts: dict[str, bytes], request: TaskRequest, output: str) -> object:
+    host.broadcasts.update(broadcasts)
     try:
-        return write_blocks(order.output, task)
+        return write_blocks(output, host.task(request, lambda index: read_block(request.inputs[index])))
     except FlowError as error:
         return error

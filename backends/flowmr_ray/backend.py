@@ -4,37 +4,37 @@ import math
 import os
 import pickle
 import queue
-import secrets
 import threading
 import time
 from collections.abc import Collection
 from concurrent.futures import Future
+from functools import partial
 from itertools import count
 from typing import Any, ClassVar
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from flowmr.core.errors import BlockLost, ClusterError, WorkerLost
+from flowmr.core.errors import ClusterError, WorkerLost
 from flowmr.core.settings.values import Settings
 from flowmr.core.shipping import bootstrap
 from flowmr.core.shipping.library import library_archive
 from flowmr.driver.backend import Outcome, Task
-from flowmr.driver.bookkeeping import BroadcastUsers, abandon, settle
+from flowmr.driver.bookkeeping import BroadcastUsers, cancel_futures, request_for, settle
 from flowmr.driver.connect import missing_on_worker
-from flowmr.runtime.process.worker_host import Surroundings, import_path
-from flowmr_ray import entry
+from flowmr.runtime.exchange.read_ahead import ReadAhead
+from flowmr.runtime.process.worker_host import import_path
+from flowmr_ray import entry, internals
 from flowmr_ray.connect import Connection
-from flowmr_ray.objects import Block, masked, read_blocks
-from flowmr_ray.worker import Done, Order
+from flowmr_ray.objects import Block, put_encrypted, read_blocks
 
 _GRACE_SECONDS = 0.25
 _KILL_SECONDS = 2.0
 _RECOUNT_SECONDS = 0.5
 
-ray.cloudpickle.register_pickle_by_value(entry)
-ray.cloudpickle.register_pickle_by_value(bootstrap)
-_pack_numbers = count()
+for _module in (bootstrap, entry, internals):
+    ray.cloudpickle.register_pickle_by_value(_module)
+_object_numbers = count()
 _remote_task = ray.remote(num_cpus=1, max_retries=0)(entry.run_task)
 
 
@@ -50,10 +50,10 @@ class RayBackend:
         self._connection = Connection(settings)
         self._private = self._connection.private
         self._library = None if self._private else (library_archive().key, ray.put(library_archive().data))
-        self._parcel_users = BroadcastUsers()
-        self._parcels: dict[str, tuple[Any, bytes]] = {}
-        self._packs: dict[int, Any] = {}
-        self._packs_of: dict[str, list[int]] = {}
+        self._broadcast_users = BroadcastUsers()
+        self._broadcasts: dict[str, object] = {}
+        self._objects: dict[int, Any] = {}
+        self._objects_of: dict[str, list[int]] = {}
         self._waiting: dict[Future[Outcome], Task] = {}
         self._running: dict[Future[Outcome], tuple[str, Any]] = {}
         self._ended: queue.SimpleQueue[Future[Outcome] | None] = queue.SimpleQueue()
@@ -91,20 +91,17 @@ class RayBackend:
 
     def submit(self, task: Task) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        self._parcel_users.add(task)
+        self._broadcast_users.add(task)
         with self._changed:
             if not self.usable():
                 raise ClusterError("The connection to Ray was closed while a job was using it.")
-            self._packs_of.setdefault(task.stage_id, [])
+            self._objects_of.setdefault(task.stage_id, [])
             self._waiting[future] = task
             self._start_waiting()
         return future
 
     def fetch(self, block: Block) -> bytes:
-        (found,) = read_blocks([block], self._packs)
-        if isinstance(found, BlockLost):
-            raise found
-        return found
+        return ReadAhead([block], partial(read_blocks, self._objects))(0)
 
     def cancel(self, futures: Collection[Future[Outcome]]) -> None:
         def stopped() -> bool:
@@ -113,20 +110,20 @@ class RayBackend:
         with self._changed:
             for future in futures:
                 self._waiting.pop(future, None)
-                abandon(future)
+            cancel_futures(futures)
             # Only the end of its worker stops a task for certain, and a new worker takes a second to start.
             if self._connection.open() and not self._changed.wait_for(stopped, _GRACE_SECONDS):
                 for future in self._running.keys() & set(futures):
                     ray.cancel(self._running[future][1], force=True)
                 self._changed.wait_for(stopped, _KILL_SECONDS)
 
-    def release(self, groups: Collection[str]) -> None:
+    def release(self, stage_ids: Collection[str]) -> None:
         with self._changed:
-            for group in groups:
-                for number in self._packs_of.pop(group, ()):
-                    del self._packs[number]
-            for key in self._parcel_users.release(groups):
-                self._parcels.pop(key, None)
+            for stage_id in stage_ids:
+                for number in self._objects_of.pop(stage_id, ()):
+                    del self._objects[number]
+            for key in self._broadcast_users.release(stage_ids):
+                self._broadcasts.pop(key, None)
 
     def close(self) -> None:
         if RayBackend._latest is not self:
@@ -134,7 +131,7 @@ class RayBackend:
         RayBackend._latest = None
         with self._changed:
             self.cancel([*self._waiting, *self._running])
-            self.release(list(self._packs_of))
+            self.release(list(self._objects_of))
         self._ended.put(None)
         self._collector.join(_KILL_SECONDS)
         self._library = None
@@ -151,25 +148,16 @@ class RayBackend:
                 settle(future, ClusterError(f"Ray did not take the task: {error}"))
 
     def _start(self, future: Future[Outcome], task: Task) -> None:
-        objects: dict[Any, Any] = {
-            one.pack: self._packs[one.pack] for one in task.inputs if one.pack in self._packs
-        }
-        for parcel in (task.code, task.stage):
-            if parcel.key not in self._parcels:
-                secret = secrets.token_bytes(32)
-                self._parcels[parcel.key] = (ray.put(masked(parcel.data, secret)), secret)
-            objects[parcel.key] = self._parcels[parcel.key]
+        numbers = {block.number for block in task.inputs}
+        objects: dict[Any, Any] = {each: self._objects[each] for each in numbers if each in self._objects}
+        for broadcast in (task.code, task.stage):
+            if broadcast.key not in self._broadcasts:
+                self._broadcasts[broadcast.key] = put_encrypted(broadcast.data)
+            objects[broadcast.key] = self._broadcasts[broadcast.key]
         private = self._private
-        order = Order(
-            task.code.key,
-            task.stage.key,
-            task.spec,
-            list(task.inputs),
-            set(self._parcels),
-            Surroundings.since(private.environment) if private else None,
-            private.console if private else None,
-        )
-        results: Any = _remote_task.remote(self._library or import_path(), pickle.dumps(order), objects)
+        request = request_for(task, private.environment if private else None)
+        message = pickle.dumps((request, set(self._broadcasts), private and private.console))
+        results: Any = _remote_task.remote(self._library or import_path(), message, objects)
         self._running[future] = (task.stage_id, results)
         ended = self._ended
         results.completed().future().add_done_callback(lambda _: ended.put(future))
@@ -187,16 +175,16 @@ class RayBackend:
                 self._start_waiting()
             settle(future, result)
 
-    def _outcome(self, group: str, results: Any) -> Outcome:
-        *packs, last = results
-        done: Done = ray.get(last)
-        numbers = [next(_pack_numbers) for _ in packs]
+    def _outcome(self, stage_id: str, results: Any) -> Outcome:
+        *objects, last = results
+        outcome: Outcome = ray.get(last)
+        numbers = [next(_object_numbers) for _ in objects]
         with self._changed:
-            if group in self._packs_of:
-                self._packs_of[group] += numbers
-                self._packs.update(zip(numbers, packs, strict=True))
-        blocks = [Block(numbers[pack], start, end) for pack, start, end in done.blocks]
-        return Outcome(done.report, blocks, f"Ray node {done.node}")
+            if stage_id in self._objects_of:
+                self._objects_of[stage_id] += numbers
+                self._objects.update(zip(numbers, objects, strict=True))
+        blocks = [Block(numbers[index], start, end) for index, start, end in outcome.blocks]
+        return Outcome(outcome.report, blocks, outcome.holder)
 
 
 def _explained(error: Exception) -> Exception:

@@ -7,33 +7,24 @@ job and its token to another cluster, and it waits for ever.
 import os
 import re
 import subprocess
-import sys
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
-from ray import _raylet
+from ray.exceptions import AuthenticationError
 
 from flowmr.core.errors import ClusterError
 from flowmr.core.settings.values import Settings
 from flowmr.driver.connect import require_listener
+from flowmr.runtime.process.supervised import python_command
+from flowmr.runtime.process.worker_host import import_path
+from flowmr_ray.internals import dashboard_address, own_token
 
 _HEAD_PORT = 6379
 _DASHBOARD_PORT = 8265
 _HEAD_SECONDS = 30
 _TIMEOUTS = (10, 120)
-
-# In a process of its own, since Ray holds one token per process and this one's may be in use.
-_ASK_HEAD = """
-import sys
-from ray import _raylet, exceptions
-try:
-    found = _raylet.GcsClient(address=sys.argv[1]).internal_kv_get(b"dashboard", b"dashboard", timeout=10)
-except exceptions.AuthenticationError:
-    found = b"refused"
-print(flush=True, end="\\n" + (found or b"none").decode())
-"""
 
 
 class Dashboard:
@@ -64,7 +55,7 @@ class Dashboard:
                 f"The Ray dashboard at {self.url} cannot be reached: {reason}. Submitted jobs go "
                 f"through it. Check the address, which is like http://head:{_DASHBOARD_PORT}."
             ) from None
-        if answer.status_code == 401 and not self._token and (token := _rays_own_token()):
+        if answer.status_code == 401 and not self._token and (token := own_token()):
             self._token = token
             return self.call(method, path, **body)
         if answer.status_code in (401, 403):
@@ -104,13 +95,6 @@ def _refusal(address: str) -> ClusterError:
     )
 
 
-def _rays_own_token() -> str | None:
-    """The one in RAY_AUTH_TOKEN, or in Ray's token file."""
-    loader = _raylet.AuthenticationTokenLoader.instance()  # type: ignore[attr-defined]
-    headers = loader.get_token_for_http_header(ignore_auth_mode=True)
-    return next((value.removeprefix("Bearer ") for value in headers.values()), None)
-
-
 @cache
 def _url_of(address: str, token: str | None) -> str:
     if address.startswith(("http://", "https://")):
@@ -120,7 +104,7 @@ def _url_of(address: str, token: str | None) -> str:
     if "://" in address or address == "auto":
         raise ClusterError(f"Jobs cannot be submitted to {address}. Use http://head:{_DASHBOARD_PORT}.")
     head = require_listener("Ray cluster", address, _HEAD_PORT)
-    found = _ask_head(head, token or _rays_own_token())
+    found = _ask_head(head, token or own_token())
     if found == "refused":
         raise _refusal(address)
     if found == "none":
@@ -137,8 +121,9 @@ def _url_of(address: str, token: str | None) -> str:
 
 
 def _ask_head(head: str, token: str | None) -> str:
+    """In a process of its own, since Ray holds one token per process and this one's may be in use."""
     mode = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if token else {"RAY_AUTH_MODE": "disabled"}
-    command = [sys.executable, "-P", "-c", _ASK_HEAD, head]
+    command = [*python_command(__name__, import_path()), head]
     try:
         asked = subprocess.run(
             command, env=os.environ | mode, capture_output=True, text=True, check=True, timeout=_HEAD_SECONDS
@@ -146,3 +131,11 @@ def _ask_head(head: str, token: str | None) -> str:
     except subprocess.SubprocessError:
         return ""
     return asked.stdout.rpartition("\n")[2]
+
+
+def main(head: str) -> None:
+    try:
+        found = dashboard_address(head, _TIMEOUTS[0]) or "none"
+    except AuthenticationError:
+        found = "refused"
+    print(flush=True, end=f"\n{found}")

@@ -24,9 +24,12 @@ from flowmr.core.settings.values import Settings
 from flowmr.core.shipping.library import library_archive
 from flowmr.jobs.driver import drive
 from flowmr.jobs.errors import UnknownJob
+from flowmr.jobs.folder import JobFolder
 from flowmr.jobs.local import GRACE_SECONDS
 from flowmr.jobs.status import JobStatus, decode, encode
 from flowmr.jobs.submission import Submission
+from flowmr.runtime.process.supervised import describe_exit
+from flowmr_ray import internals
 from flowmr_ray.backend import RayBackend
 from flowmr_ray.dashboard import Dashboard
 
@@ -54,8 +57,7 @@ class RayJobs:
         ours = RayBackend._latest
         if not ray.is_initialized() or (ours and ours.usable() and ours._private):
             return None
-        node = ray._private.worker.global_worker.node
-        return None if node is None or node.head else str(node.gcs_address)
+        return internals.joined_address()
 
     def submit(self, submission: Submission) -> None:
         name = _name(submission.status.id)
@@ -149,7 +151,7 @@ class RayJobs:
                 return status.ending("cancelled", when=when)
             case "SUCCEEDED" if not status.started:
                 return status.ending("completed", when=when)
-        return status if status.ended else status.ending("failed", _death(job, status), when)
+        return status if status.ended else _after_death(job, status, when)
 
 
 def _name(id: str) -> str:
@@ -164,19 +166,16 @@ def _own_text(log: bytes) -> bytes:
     return _RAYS_OWN_LINE.sub(b"", _RECORD_IN_LOG.sub(b"", log))
 
 
-def _death(job: dict[str, Any], status: JobStatus) -> str:
-    lines = _own_text((job["message"] or "").encode(errors="replace")).decode().strip().splitlines() or [""]
-    if (code := job["driver_exit_code"]) is None:
-        return f"Its driver died, or could not be started. Ray says: {lines[0]}"
-    how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-    return f"Its driver {how}. It is not started again." + ("" if status.started else f"\n{lines[-1]}")
+def _after_death(job: dict[str, Any], status: JobStatus, when: datetime | None) -> JobStatus:
+    message = _own_text((job["message"] or "").encode(errors="replace")).decode().strip()
+    if (code := job["driver_exit_code"]) is not None:
+        return status.driver_died(describe_exit(code), message, when)
+    reason = message.partition("\n")[0]
+    return status.ending("failed", f"Its driver died, or could not be started. Ray says: {reason}", when)
 
 
 def _publish(logs: Path, status: JobStatus) -> None:
-    record = logs / _record_name(status.id)
-    draft = record.with_suffix(".new")
-    draft.write_text(encode(status))
-    draft.replace(record)
+    JobFolder(logs, _record_name(status.id)).write(status)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A Ray node that lives as long as this program: a private cluster, or a foothold in someone else's."""
+"""A Ray node that lives as long as this program: a private cluster, or the driver's node in a joined one."""
 
 import os
 import site
@@ -8,16 +8,14 @@ from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 import psutil
-from ray._private.node import Node
-from ray._private.parameter import RayParams
 
 from flowmr.core.errors import ClusterError
 from flowmr.core.scratch import Scratch
-from flowmr.core.settings.machine import thread_limits
 from flowmr.core.settings.values import Settings
-from flowmr.runtime.process.supervised import Channel, Tethered
+from flowmr.runtime.process.worker_process import Channel, WorkerProcess
+from flowmr_ray.internals import start_node
 
-FOOTHOLD_NAME = "flowmr-driver"
+DRIVER_NODE_NAME = "flowmr-driver"
 
 _LONGEST_TEMP_FOLDER = 20
 _LEAST_STORE_BYTES = 256 << 20
@@ -29,7 +27,6 @@ _PRIVATE_CONFIG = {
     # At Ray's default, any other busy program on the machine leaves the workers almost no time.
     "worker_niceness": 0,
 }
-_NO_EXTRAS: dict[str, Any] = {"no_monitor": True, "include_log_monitor": False, "include_dashboard": False}
 _RAYS_OWN_LINES = (b":task_name:", b":job_id:", b":task_attempt")
 
 
@@ -39,12 +36,17 @@ class LocalNode:
     @classmethod
     def head(cls, settings: Settings, credentials: Mapping[str, str]) -> Self:
         options = {"node_ip_address": "127.0.0.1", "num_cpus": settings.workers, "gcs_server_port": 0}
-        return cls(settings, {**credentials, **_PRIVATE}, {**options, "_system_config": _PRIVATE_CONFIG})
+        return cls(settings, {**credentials, **_PRIVATE}, {**options, "system_config": _PRIVATE_CONFIG})
 
     @classmethod
-    def foothold(cls, settings: Settings, credentials: Mapping[str, str], address: str, host: str) -> Self:
+    def for_driver(cls, settings: Settings, credentials: Mapping[str, str], address: str, host: str) -> Self:
         """A Ray driver must be on a node. This one takes no tasks."""
-        options = {"gcs_address": address, "node_ip_address": host, "node_name": FOOTHOLD_NAME, "num_cpus": 0}
+        options = {
+            "gcs_address": address,
+            "node_ip_address": host,
+            "node_name": DRIVER_NODE_NAME,
+            "num_cpus": 0,
+        }
         return cls(settings, credentials, options)
 
     def __init__(self, settings: Settings, variables: Mapping[str, str], options: dict[str, Any]) -> None:
@@ -61,9 +63,7 @@ class LocalNode:
             with open(os.path.join(self.folder, "ray_bootstrap_config.yaml"), "w") as file:
                 file.write("{}")
             self.environment = {**os.environ, "HOME": self.folder, "PYTHONUSERBASE": site.getuserbase()}
-            self._process = Tethered(
-                __name__, {**thread_limits(settings.workers), **self.environment, **variables}
-            )
+            self._process = WorkerProcess(__name__, settings.workers, {**self.environment, **variables})
             cleanup.callback(self._process.close)
             cleanup.callback(self._process.kill)
             store = min(settings.workers * settings.memory, psutil.virtual_memory().available * 3 // 10)
@@ -74,29 +74,18 @@ class LocalNode:
                 "object_spilling_directory": spill.path,
                 "object_store_memory": max(store, _LEAST_STORE_BYTES),
             }
-            self.address = self._start(options)
+            self.address: str = self._process.call(
+                (options, self.console), lambda how: ClusterError(f"Ray could not start: its process {how}.")
+            )
             self.close = cleanup.pop_all().close
 
     def alive(self) -> bool:
-        return self._process.alive()
-
-    def _start(self, options: dict[str, Any]) -> str:
-        try:
-            self._process.channel.send((options, self.console))
-            address: str | Exception = self._process.channel.receive()
-        except (EOFError, OSError):
-            raise ClusterError(f"Ray could not start: its process {self._process.ending()}.") from None
-        if isinstance(address, Exception):
-            raise address
-        return address
+        return self._process.poll() is None
 
 
-class _Node(Node):
-    def start_api_server(self, *arguments: Any, **options: Any) -> None:
-        """Without a dashboard, all that this process does is gather usage statistics."""
-
-
-def main(channel: Channel) -> None:
+def main(descriptor: str) -> None:
+    """The process that starts the node, and then copies its console to stderr."""
+    channel = Channel(int(descriptor))
     with suppress(EOFError):
         options, console = channel.receive()
         stderr = os.fdopen(os.dup(2), "wb", buffering=0)
@@ -105,9 +94,8 @@ def main(channel: Channel) -> None:
             os.dup2(null.fileno(), 2)
         # Open for writing too, so that it does not end when no worker has it open.
         lines = os.fdopen(os.open(console, os.O_RDWR), "rb")
-        parameters = RayParams(**options, **_NO_EXTRAS)
         try:
-            node = _Node(parameters, head="gcs_address" not in options, spawn_reaper=False)
+            node = start_node(**options)
         except Exception as error:
             channel.send(ClusterError(f"Ray could not start on this machine: {error}"))
             return

@@ -3,54 +3,32 @@
 import os
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
 
 import ray
 
-from flowmr.core.shipping.broadcast import Broadcast
+from flowmr.driver.backend import Outcome
 from flowmr.runtime.exchange.read_ahead import ReadAhead
-from flowmr.runtime.process.worker_host import Surroundings, adopt, forget_parcels, host_task
-from flowmr_ray.objects import Block, masked, pack_blocks, read_blocks
+from flowmr.runtime.process.worker_host import WorkerHost
+from flowmr_ray.objects import get_decrypted, join_blocks, read_blocks
 
-_parcels: dict[str, Broadcast] = {}
-
-
-class Order(NamedTuple):
-    code: str
-    program: str
-    spec: bytes
-    inputs: Sequence[Block]
-    in_use: set[str]
-    """The keys of all parcels not yet released. Ray has no other way to tell a worker to drop the rest."""
-    surroundings: Surroundings | None
-    console: str | None
+_host = WorkerHost()
 
 
-class Done(NamedTuple):
-    report: bytes
-    node: str
-    blocks: list[Block]
-
-
-def run(pickled: bytes, objects: dict[Any, Any]) -> Iterator[Any]:
-    """Yields packs, then a `Done`. `objects` has packs by number, and parcels with their secrets by key."""
-    order: Order = pickle.loads(pickled)
-    if released := list(_parcels.keys() - order.in_use):
-        forget_parcels([_parcels.pop(key).key for key in released])
-    for key in {order.code, order.program} - _parcels.keys():
-        reference, secret = objects[key]
-        _parcels[key] = Broadcast(key, masked(ray.get(reference), secret))
-    if order.surroundings:
-        adopt(order.surroundings)
-    if order.console:
-        _print_to(order.console)
-    sizes = [block.end - block.start for block in order.inputs]
-    fetch = ReadAhead(sizes, lambda indexes: read_blocks([order.inputs[at] for at in indexes], objects))
-    task = host_task(_parcels[order.code], _parcels[order.program], order.spec, fetch)
-    report, blocks = yield from pack_blocks(task)
-    yield Done(report, ray.get_runtime_context().get_node_id(), blocks)
+def run(message: bytes, objects: dict[Any, Any]) -> Iterator[Any]:
+    """Yields objects of blocks, then an `Outcome`. `objects` has inputs by number, and broadcasts by key."""
+    request, in_use, console = pickle.loads(message)
+    # Ray has no other way to tell a worker which broadcasts were released.
+    _host.forget(_host.broadcasts.keys() - in_use)
+    for key in {request.code, request.stage} - _host.broadcasts.keys():
+        _host.broadcasts[key] = get_decrypted(*objects[key])
+    if console:
+        _print_to(console)
+    task = _host.task(request, ReadAhead(request.inputs, partial(read_blocks, objects)))
+    report, blocks = yield from join_blocks(task)
+    yield Outcome(report, blocks, f"Ray node {ray.get_runtime_context().get_node_id()}")
 
 
 @cache

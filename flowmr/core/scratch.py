@@ -41,20 +41,20 @@ def unwritable(folder: str, error: OSError) -> FlowError:
     )
 
 
-def clear_stale(parent: str) -> None:
+def clear_stale(parent: str | None) -> None:
     """Remove this user's folders whose process has ended."""
-    for name in os.listdir(parent):
-        if name.startswith(_PREFIX):
-            folder = os.path.join(parent, name)
-            with suppress(OSError):
-                if os.lstat(folder).st_uid == os.getuid():
-                    _remove_if_unlocked(folder)
+    with suppress(OSError), os.scandir(parent or tempfile.gettempdir()) as entries:
+        for entry in entries:
+            if entry.name.startswith(_PREFIX):
+                with suppress(OSError):
+                    _remove_if_stale(entry.path)
 
 
-def _remove_if_unlocked(folder: str) -> None:
-    with open(os.path.join(folder, _LOCK), "r+b") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        _remove(folder)
+def _remove_if_stale(folder: str) -> None:
+    if os.lstat(folder).st_uid == os.getuid():
+        with open(os.path.join(folder, _LOCK), "r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _remove(folder)
 
 
 def _remove(folder: str) -> None:

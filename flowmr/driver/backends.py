@@ -10,7 +10,6 @@ from flowmr.core.errors import ClusterError
 from flowmr.core.settings.backend_names import installed_backends
 from flowmr.core.settings.values import Settings
 from flowmr.driver.backend import Backend
-from flowmr.runtime.process.engine_random import give_engines_their_own_generator
 from flowmr.runtime.process.worker_host import inside_task
 
 _CLUSTER_SETTINGS = ("backend", "address", "workers", "temp_dir", "tls_ca", "tls_cert", "tls_key", "token")
@@ -67,7 +66,6 @@ def _start(settings: Settings) -> Backend:
     try:
         return backend_class(settings.backend)(settings)
     finally:
-        give_engines_their_own_generator()
         random.setstate(state)
 
 

@@ -1,15 +1,16 @@
-"""Bookkeeping that every backend needs."""
+"""What every backend does in the driver: it keeps track of broadcasts, and finishes tasks' futures."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from flowmr.driver.backend import Outcome, Task
+from flowmr.runtime.process.worker_host import DriverEnvironment, TaskRequest
 
 
 class BroadcastUsers:
-    """Which groups use which parcels, since a parcel is freed with the last of its groups."""
+    """Which stages use which broadcasts, since a broadcast is freed with the last of its stages."""
 
     def __init__(self) -> None:
         self._keys: dict[str, set[str]] = {}
@@ -19,11 +20,23 @@ class BroadcastUsers:
         with self._lock:
             self._keys.setdefault(task.stage_id, set()).update((task.code.key, task.stage.key))
 
-    def release(self, groups: Collection[str]) -> list[str]:
-        """The keys of the parcels that no group uses any more."""
+    def in_use(self) -> set[str]:
         with self._lock:
-            freed = {key for group in groups for key in self._keys.pop(group, ())}
+            return set[str]().union(*self._keys.values())
+
+    def release(self, stage_ids: Collection[str]) -> list[str]:
+        """The keys of the broadcasts that no stage uses any more."""
+        with self._lock:
+            freed = {key for stage_id in stage_ids for key in self._keys.pop(stage_id, ())}
             return list(freed.difference(*self._keys.values()))
+
+
+def request_for(task: Task, started_with: Mapping[str, str] | None) -> TaskRequest:
+    """`started_with` is the environment in which this process started the workers, if it did."""
+    environment = None if started_with is None else DriverEnvironment.since(started_with)
+    return TaskRequest(
+        task.stage_id, task.code.key, task.stage.key, task.spec, list(task.inputs), environment
+    )
 
 
 def settle(future: Future[Outcome], result: Outcome | BaseException) -> None:
@@ -35,7 +48,8 @@ def settle(future: Future[Outcome], result: Outcome | BaseException) -> None:
             future.set_result(result)
 
 
-def abandon(future: Future[Outcome]) -> None:
-    """Cancel a future, and wake whoever waits for it."""
-    if not future.done() and future.cancel():
-        future.set_running_or_notify_cancel()
+def cancel_futures(futures: Collection[Future[Outcome]]) -> None:
+    """Cancel them, and wake whoever waits for one."""
+    for future in futures:
+        if not future.done() and future.cancel():
+            future.set_running_or_notify_cancel()

@@ -1,4 +1,4 @@
-"""Quick, plain errors for a cluster that cannot be reached, or that lacks a package."""
+"""Quick, plain errors for a cluster that cannot be reached, has another Python or lacks a package."""
 
 import socket
 import sys
@@ -25,6 +25,15 @@ def require_listener(what: str, address: str, default_port: int) -> str:
             f"No {what} can be reached at {place}: {error}. Check the address, and that the cluster is up."
         ) from None
     return place
+
+
+def require_our_python(who: str, version: str, us: str = "this program") -> None:
+    ours = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if (theirs := ".".join(version.split(".")[:2])) != ours:
+        raise ClusterError(
+            f"{who} runs Python {theirs}, and {us} runs Python {ours}. "
+            "Functions cannot pass between versions: use the same one on both."
+        )
 
 
 def lacking_on_worker(error: BaseException) -> str | None:

@@ -11,10 +11,11 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from flowmr.core.data import pickling
-from flowmr.core.errors import ClusterError, InputError
+from flowmr.core.errors import InputError
 from flowmr.core.shipping.broadcast import Broadcast
 from flowmr.core.shipping.importing import Code, activated, current_folder
 from flowmr.debug.replay import keep_failing_call
+from flowmr.driver.connect import require_our_python
 from flowmr.driver.session import current_session, shutdown
 from flowmr.jobs.errors import Terminated, describe_failure, raise_on_sigterm
 from flowmr.jobs.output_guard import no_output_in
@@ -51,7 +52,7 @@ def drive(
             if cancelled():
                 raise Terminated
             log.info("Job %s has started: %s", status.id, status.name)
-            _require_python(python)
+            require_our_python("The program that submitted the job", "{}.{}".format(*python), "the cluster")
             current_session().listen(keep_failing_call)
             with current_session().listening(progress):
                 _run(code, work, cluster)
@@ -124,19 +125,10 @@ def _outcome(status: JobStatus, failure: BaseException | None, cancelled: bool) 
         case KeyboardInterrupt():
             return status.ending("failed", "Its driver was told to stop by a signal.")
         case SystemExit(code=int(code)):
-            return status.ending("failed", f"The script exited with code {code}.")
+            return status.ending("failed", f"The script exited with status {code}.")
         case SystemExit(code=message):
             return status.ending("failed", f"The script exited: {message}")
     return status.ending("failed", describe_failure(failure))
-
-
-def _require_python(theirs: tuple[int, int]) -> None:
-    if sys.version_info[:2] != theirs:
-        ours, submitted = (".".join(map(str, version[:2])) for version in (sys.version_info, theirs))
-        raise ClusterError(
-            f"The job was submitted with Python {submitted}, and the cluster runs Python {ours}. "
-            "Functions cannot pass between versions: use the same one on both."
-        )
 
 
 def _log_to_stderr() -> None:

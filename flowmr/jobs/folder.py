@@ -9,9 +9,9 @@ from flowmr.jobs.status import JobStatus, decode, encode
 
 
 class JobFolder:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, record: str = "job.json") -> None:
         self.path = Path(path)
-        self.record = self.path / "job.json"
+        self.record = self.path / record
         self.log = self.path / "log"
         self.cancel = self.path / "cancel"
 

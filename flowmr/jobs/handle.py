@@ -3,6 +3,7 @@
 import codecs
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -37,7 +38,7 @@ class JobHandle:
     def wait(self, timeout: float | None = None) -> "JobStatus":
         """Its status once it has ended, in whichever way. After `timeout` seconds, a `TimeoutError`."""
         with connected(self._settings) as host:
-            return self._ending(host, timeout)
+            return self._last_status(host, timeout)
 
     def logs(self) -> str:
         """What its driver has printed so far."""
@@ -54,12 +55,12 @@ class JobHandle:
         with connected(self._settings) as host:
             if not host.status(self.id).ended:
                 host.cancel(self.id)
-            return self._ending(host, _CANCEL_SECONDS)
+            return self._last_status(host, _CANCEL_SECONDS)
 
     def __repr__(self) -> str:
         return f"<JobHandle {self.id}>"
 
-    def _ending(self, host: Host, timeout: float | None) -> "JobStatus":
+    def _last_status(self, host: Host, timeout: float | None) -> "JobStatus":
         *_, status = (status for status in self._statuses(host, timeout) if status.ended)
         return status
 
@@ -93,16 +94,15 @@ def get_job(id: str) -> JobHandle:
     if known and not known.address:
         return JobHandle(id, replace(settings, address=None))
     named = replace(settings, address=cluster_of(settings))
-    if known and (not named.address or (named.backend, named.address) == (known.backend, known.address)):
-        return JobHandle(id, replace(settings, backend=known.backend, address=known.address))
     handle = JobHandle(id, named)
-    try:
+    if not known:
         handle.status()
-    except UnknownJob:
-        if not known:
-            raise
-        return JobHandle(id, replace(settings, backend=known.backend, address=known.address))
-    return handle
+        return handle
+    if named.address and (named.backend, named.address) != (known.backend, known.address):
+        with suppress(UnknownJob):
+            handle.status()
+            return handle
+    return JobHandle(id, replace(settings, backend=known.backend, address=known.address))
 
 
 def list_jobs() -> "list[JobStatus]":

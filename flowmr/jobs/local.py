@@ -20,6 +20,8 @@ from flowmr.core.settings.values import Settings
 from flowmr.jobs.errors import UnknownJob
 from flowmr.jobs.folder import JobFolder, open_private
 from flowmr.jobs.status import JobStatus, checked_id, is_id
+from flowmr.runtime.process.kill import kill_session
+from flowmr.runtime.process.supervised import python_command
 from flowmr.runtime.process.worker_host import import_path
 
 if TYPE_CHECKING:
@@ -28,19 +30,6 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 10
 """How long a cancelled driver has to clean up, before it is killed."""
 DIED = "Its driver died before the job ended: it was killed, ran out of memory, or its machine stopped."
-
-# The job comes down a pipe, as it may hold credentials. The fork leaves the submitter no child to wait for.
-_BOOT = """
-import os, sys
-submission = sys.stdin.buffer.read()
-if os.fork():
-    os._exit(0)
-os.setsid()
-folder, lock, *sys.path[:] = sys.argv[1:]
-del sys.argv[1:]
-from flowmr.jobs.local import main
-main(submission, folder, int(lock))
-"""
 
 
 class LocalJobs:
@@ -58,7 +47,7 @@ class LocalJobs:
             fcntl.flock(lock, fcntl.LOCK_EX)
             folder.write(submission.status)
             subprocess.run(
-                [sys.executable, "-uP", "-c", _BOOT, folder.path, str(lock.fileno()), *import_path()],
+                [*python_command(__name__, import_path(), "-u"), folder.path, str(lock.fileno())],
                 input=submission.packed(),
                 stdout=log,
                 stderr=log,
@@ -143,7 +132,12 @@ class LocalJobs:
         return folder
 
 
-def main(submission: bytes, path: str, lock: int) -> None:
+def main(path: str, descriptor: str) -> None:
+    """The driver's process. The job comes down a pipe, as it may hold credentials."""
+    submission, lock = sys.stdin.buffer.read(), int(descriptor)
+    if os.fork():  # This leaves the submitter no child to wait for.
+        os._exit(0)
+    os.setsid()
     from flowmr.jobs.driver import drive
 
     os.write(lock, f"{os.getpid()} {socket.gethostname()}".encode())
@@ -168,8 +162,6 @@ def _is_driven(folder: JobFolder) -> bool:
 
 def _kill_driver(folder: JobFolder) -> None:
     import psutil
-
-    from flowmr.runtime.process.kill import kill_session
 
     pid, _, machine = (folder.path / "lock").read_text().partition(" ")
     with suppress(psutil.Error):

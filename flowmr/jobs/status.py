@@ -55,6 +55,11 @@ class JobStatus:
     def ending(self, state: State, error: str | None = None, when: datetime | None = None) -> "JobStatus":
         return replace(self, state=state, error=error, finished=when or now())
 
+    def driver_died(self, how: str, log: str, when: datetime | None) -> "JobStatus":
+        """If the driver never started the job, the last line of its log says why."""
+        reason = "" if self.started else log.strip().rpartition("\n")[2]
+        return self.ending("failed", f"Its driver {how}. It is not started again.\n{reason}".strip(), when)
+
     def as_dict(self) -> dict[str, Any]:
         """What `flowmr status --json` prints."""
         values = asdict(self)

@@ -4,22 +4,22 @@ import pytest
 
 from flowmr.core.errors import BlockLost, FlowError
 from flowmr.core.scratch import Scratch
-from flowmr.runtime.exchange.block_files import BlockFiles, extents, read_block, write_blocks
+from flowmr.runtime.exchange.block_files import BlockFiles, Extent, read_block, write_blocks
 from flowmr.runtime.exchange.read_ahead import ReadAhead
 
 
-def store(files, group, *blocks):
+def store(files, stage_id, *blocks):
     def task():
         yield from blocks
         return b"report"
 
-    path = files.create(group)
-    report, ends = write_blocks(path, task())
+    path = files.create(stage_id)
+    report, extents = write_blocks(path, task())
     assert report == b"report"
-    return extents(path, ends)
+    return extents
 
 
-def test_blocks_come_back_until_their_group_is_released(tmp_path):
+def test_blocks_come_back_until_their_stage_is_released(tmp_path):
     files = BlockFiles(str(tmp_path))
     first, second = store(files, "a", b"one", b"", b"three"), store(files, "b", b"other")
     assert [read_block(extent) for extent in first] == [b"one", b"", b"three"]
@@ -61,11 +61,12 @@ def test_only_folders_of_ended_processes_are_cleared(tmp_path, machine):
 def test_reading_ahead_is_bounded_and_blames_the_right_block():
     asked = []
 
-    def read(indexes):
+    def read(blocks):
+        indexes = [int(block.path) for block in blocks]
         asked.append(list(indexes))
         return [BlockLost("gone") if index == 1 else bytes([index]) for index in indexes]
 
-    fetch = ReadAhead([6 << 20, 6 << 20, 6 << 20, 40 << 20], read)
+    fetch = ReadAhead([Extent(str(n), 5, 5 + (size << 20)) for n, size in enumerate([6, 6, 6, 40])], read)
     assert fetch(0) == b"\0"
     with pytest.raises(BlockLost):
         fetch(1)

@@ -44,7 +44,10 @@ def test_a_worker_that_died_while_idle_costs_no_retry():
 
 @pytest.mark.parametrize(
     ("crash", "told"),
-    [(lambda: os._exit(7), "exited with code 7"), (lambda: os.kill(os.getpid(), signal.SIGKILL), "SIGKILL")],
+    [
+        (lambda: os._exit(7), "exited with status 7"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "SIGKILL"),
+    ],
 )
 def test_the_error_says_how_a_worker_died(crash, told):
     with flowmr.configure(retries=1), pytest.raises(FlowError, match=told):
@@ -57,7 +60,7 @@ def test_a_death_is_seen_though_a_forked_child_lives_on():
             signal.pause()
         os._exit(3)
 
-    with flowmr.configure(retries=0), pytest.raises(FlowError, match="exited with code 3"):
+    with flowmr.configure(retries=0), pytest.raises(FlowError, match="exited with status 3"):
         on_a_worker(fork_and_die)
 
 

@@ -141,7 +141,7 @@ def test_the_status_does_not_depend_on_what_the_job_prints(place, code):
     job = submitted(place, "submit", "noisy.py")
     status = job.wait(90)
     assert (status.state, status.error) == (
-        ("failed", "The script exited with code 3.") if code else ("completed", None)
+        ("failed", "The script exited with status 3.") if code else ("completed", None)
     )
     assert (len(status.stages), status.paths) == (1, [os.path.abspath("out.txt")])
     assert " au lait\n" in job.logs() and " and no line end" in job.logs()

@@ -144,7 +144,7 @@ def test_credentials_reach_the_driver_and_no_file_or_command_line(s3, state):
     ("script", "error"),
     [
         ("connect(storage_options={'secret': 'hunter2'})", "NameError"),
-        ("raise SystemExit(3)", "exited with code 3"),
+        ("raise SystemExit(3)", "exited with status 3"),
         ("import os, time\nos.fork() or time.sleep(5)\nos._exit(0)", "driver died"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Makes the driver's flowmr importable on a worker. It travels by value, so it imports nothing of flowmr."""
+"""Makes the driver's flowmr importable on a worker. It is sent by value, so it imports nothing of flowmr."""
 
 import importlib
 import io

@@ -17,10 +17,12 @@ class Extent(NamedTuple):
     path: str
     start: int
     end: int
+    holder: str = ""
+    """The address of the worker that has the file, where workers may share no disk."""
 
 
 class BlockFiles:
-    """Makes the files of tasks and removes them by group. While it has none, it has no folder either."""
+    """Makes the files of tasks and removes them by stage. While it has none, it has no folder either."""
 
     def __init__(self, temp_dir: str | None) -> None:
         self._temp_dir = temp_dir
@@ -29,12 +31,12 @@ class BlockFiles:
         self._numbers = count()
         self._lock = threading.Lock()
 
-    def create(self, group: str) -> str:
+    def create(self, stage_id: str) -> str:
         """The path of a new, empty file."""
         with self._lock:
             self._scratch = self._scratch or Scratch(self._temp_dir)
             path = os.path.join(self._scratch.path, f"{next(self._numbers)}.blocks")
-            self._paths.setdefault(group, []).append(path)
+            self._paths.setdefault(stage_id, []).append(path)
             try:
                 # Something may have tidied the folder away. Its blocks are lost, but new ones need not be.
                 os.makedirs(self._scratch.path, mode=0o700, exist_ok=True)
@@ -43,10 +45,10 @@ class BlockFiles:
                 raise unwritable(self._scratch.path, error) from None
             return path
 
-    def release(self, groups: Collection[str]) -> None:
+    def release(self, stage_ids: Collection[str]) -> None:
         with self._lock:
-            for group in groups:
-                for path in self._paths.pop(group, ()):
+            for stage_id in stage_ids:
+                for path in self._paths.pop(stage_id, ()):
                     with suppress(OSError):  # it goes with the folder, at the latest
                         os.unlink(path)
             if self._scratch and not self._paths:
@@ -57,24 +59,22 @@ class BlockFiles:
         self.release(list(self._paths))
 
 
-def write_blocks(path: str, task: Generator[bytes, None, bytes]) -> tuple[bytes, list[int]]:
-    """Run a task into the file that was made for it. Gives its report, and where each block ends."""
-    ends: list[int] = []
+def write_blocks(
+    path: str, task: Generator[bytes, None, bytes], holder: str = ""
+) -> tuple[bytes, list[Extent]]:
+    """Run a task into the file that was made for it. Gives its report, and where each block is."""
+    ends = [0]
     with closing(task):
         while True:
             try:
                 block = next(task)
             except StopIteration as finished:
-                return finished.value, ends
+                return finished.value, [Extent(path, start, end, holder) for start, end in pairwise(ends)]
             ends.append(_append(path, block))
 
 
-def extents(path: str, ends: list[int]) -> list[Extent]:
-    return [Extent(path, start, end) for start, end in pairwise([0, *ends])]
-
-
 def read_block(extent: Extent) -> bytes:
-    path, start, end = extent
+    path, start, end, _ = extent
     try:
         with open(path, "rb") as file:
             file.seek(start)
@@ -88,7 +88,7 @@ def read_block(extent: Extent) -> bytes:
 
 def _append(path: str, block: bytes) -> int:
     try:
-        # Never created here, so a task that outlives the release of its group leaves nothing behind.
+        # Never created here, so a task that outlives the release of its stage leaves nothing behind.
         with open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab") as file:
             file.write(block)
             return file.tell()

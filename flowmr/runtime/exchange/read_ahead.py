@@ -1,6 +1,7 @@
 """Fetches a task's next blocks together, so that a network's delay is paid once for many."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from flowmr.core.errors import BlockLost
 
@@ -8,10 +9,11 @@ _WINDOW_BYTES = 16 << 20
 
 
 class ReadAhead:
-    """A task's `fetch`. For each of some indexes, `read` gives the block, or why it cannot be had."""
+    """A task's `fetch`. For blocks with a `start` and `end`, `read` gives each, or why it is lost."""
 
-    def __init__(self, sizes: Sequence[int], read: Callable[[range], Sequence[bytes | BlockLost]]) -> None:
-        self._sizes = sizes
+    def __init__(self, blocks: Sequence[Any], read: Callable[[Any], Sequence[bytes | BlockLost]]) -> None:
+        self._blocks = blocks
+        self._sizes = [block.end - block.start for block in blocks]
         self._read = read
         self._window: dict[int, bytes | BlockLost] = {}
 
@@ -21,7 +23,7 @@ class ReadAhead:
             while end < len(self._sizes) and (room := room - self._sizes[end]) >= 0:
                 end += 1
             self._window.clear()
-            self._window.update(enumerate(self._read(range(index, end)), index))
+            self._window.update(enumerate(self._read(self._blocks[index:end]), index))
         block = self._window.pop(index)
         if isinstance(block, BlockLost):
             raise block

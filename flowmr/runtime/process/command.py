@@ -4,7 +4,6 @@ import errno
 import fcntl
 import os
 import selectors
-import signal
 import subprocess
 import sys
 import termios
@@ -14,6 +13,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from io import FileIO
 from itertools import chain, islice
+from typing import Any
 
 from flowmr.core.data.origins import Place
 from flowmr.core.errors import RecordError
@@ -22,6 +22,7 @@ from flowmr.io.storage.addresses import shown
 from flowmr.plan.nodes import Label, Node
 from flowmr.runtime.failures import blame
 from flowmr.runtime.process.command_stderr import Stderr
+from flowmr.runtime.process.supervised import SupervisedProcess, describe_exit
 from flowmr.runtime.task.state import TaskState
 
 _PIPE_SIZE = 1 << 20
@@ -30,15 +31,7 @@ _TICK = 0.2
 _SHORT_TICK = 0.002
 _TRICKLE = 16 << 10
 """Most programs read and write 4 KB at a time. To wake for each would cost more than a short nap."""
-_PATIENCE = 1.0
-
-# It leads the child's process group, and kills that once it is dismissed or this process has died. The watch
-# is kept by a subshell, since a Ray worker that is stopped kills its direct children first.
-_WATCH = """
-trap '' HUP INT TERM TTIN TTOU
-(read -r child; read -r _ || { kill -s KILL -- "-$child"; kill -s KILL 0; })
-kill -s KILL 0
-"""
+_BUSY_FILE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -82,7 +75,8 @@ class Child:
             for ours in (feed, output, errors):
                 os.set_blocking(ours.fileno(), False)
             with stdout, stderr:
-                process = self._start(stack, stdin, stdout, stderr)
+                process = self._start(stdin=stdin, stdout=stdout, stderr=stderr)
+                stack.callback(process.close)
             yield from self._serve(process, blocks, feed, output, errors)
             unread = len(self._unsent) + _waiting_in(stdin)
         self.on_exit(process.returncode)
@@ -91,7 +85,7 @@ class Child:
 
     def on_exit(self, status: int) -> None:
         if status:
-            raise self.failure(_ending(status), status)
+            raise self.failure(describe_exit(status), status)
 
     def on_silence(self, seconds: float) -> None:
         """Told for how long it has neither read, written nor reported. To raise an error stops it."""
@@ -109,7 +103,7 @@ class Child:
 
     def _serve(
         self,
-        process: subprocess.Popen[bytes],
+        process: SupervisedProcess,
         blocks: Iterator[bytes],
         feed: FileIO,
         output: FileIO,
@@ -145,43 +139,18 @@ class Child:
         self._unsent = self._unsent[sent:]
         return sent
 
-    def _start(self, stack: ExitStack, *pipes: FileIO) -> subprocess.Popen[bytes]:
-        quiet = subprocess.DEVNULL
-        watch = ["/bin/sh", "-c", _WATCH, "flowmr-watcher"]
-        watcher = stack.enter_context(
-            subprocess.Popen(watch, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
-        )
-        stack.callback(_dismiss, watcher)
-        try:
-            process = self._spawn(self._command.argv, watcher.pid, pipes)
-        except (OSError, ValueError) as error:
-            raise self.failure(f"cannot be started: {self._why_not(error)}") from None
-        stack.callback(_stop, process)
-        assert watcher.stdin
-        with suppress(BrokenPipeError):  # the child has killed its own group
-            watcher.stdin.write(b"%d\n" % process.pid)
-        return process
-
-    def _spawn(self, argv: Sequence[str], group: int, pipes: Sequence[FileIO]) -> subprocess.Popen[bytes]:
-        stdin, stdout, stderr = pipes
-        deadline = time.monotonic() + _PATIENCE
+    def _start(self, **pipes: Any) -> SupervisedProcess:
+        argv, deadline = self._command.argv, time.monotonic() + _BUSY_FILE_SECONDS
         while True:
             try:
-                return subprocess.Popen(
-                    argv,
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                    cwd=self._folder,
-                    env=self._environment,
-                    process_group=group,
-                )
-            except OSError as error:
-                if error.errno == errno.ENOEXEC and argv[0] != "/bin/sh":  # a script without a #! line
+                return SupervisedProcess(argv, cwd=self._folder, env=self._environment, **pipes)
+            except (OSError, ValueError) as error:
+                code = getattr(error, "errno", None)
+                if code == errno.ENOEXEC and argv[0] != "/bin/sh":  # a script without a #! line
                     argv = ["/bin/sh", "-c", '"$@"', "sh", *argv]
                 # A file that was just shipped is busy while another thread's new child still has it open.
-                elif error.errno != errno.ETXTBSY or time.monotonic() > deadline:
-                    raise
+                elif code != errno.ETXTBSY or time.monotonic() > deadline:
+                    raise self.failure(f"cannot be started: {self._why_not(error)}") from None
 
     def _why_not(self, error: Exception) -> str:
         if isinstance(error, PermissionError):
@@ -227,28 +196,3 @@ def _receive(pipe: FileIO, selector: selectors.BaseSelector) -> bytes:
 def _waiting_in(pipe: FileIO) -> int:
     """We keep the child's end of its input open, so what it left unread is counted, not raced for."""
     return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is None:
-        import psutil
-
-        from flowmr.runtime.process.kill import kill_trees
-
-        with suppress(psutil.Error):
-            kill_trees([psutil.Process(process.pid)])
-        process.wait()
-
-
-def _dismiss(watcher: subprocess.Popen[bytes]) -> None:
-    """To kill it outright would orphan its subshell, which a container may never reap."""
-    with suppress(subprocess.TimeoutExpired):
-        watcher.communicate(b"\n\n", _PATIENCE)
-    with suppress(ProcessLookupError, PermissionError):  # it may have been killed before it could do this
-        os.killpg(watcher.pid, signal.SIGKILL)
-
-
-def _ending(status: int) -> str:
-    if status > 0:
-        return f"exited with status {status}"
-    return f"was killed by signal {-status} ({signal.strsignal(-status)})"

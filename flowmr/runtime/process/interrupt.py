@@ -55,8 +55,8 @@ class Interrupter:
         self.interrupt(list(self._running))
 
 
-def _children_since(start: float) -> Iterator[psutil.Process]:
+def _children_since(start: float) -> Iterator[int]:
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if child.create_time() >= start:
-                yield child
+                yield child.pid

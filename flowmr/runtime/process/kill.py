@@ -1,36 +1,38 @@
-"""Kills a session with all its descendants. It is run as a script too, so it imports nothing of flowmr."""
+"""Kills processes with all their descendants. Most jobs never do, so psutil is imported late."""
 
 import os
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-import psutil
-
 
 def kill_session(session: int) -> None:
+    import psutil
+
     members = []
     for pid in psutil.pids():
-        with suppress(OSError, psutil.Error):
+        with suppress(OSError):
             if os.getsid(pid) == session:
-                members.append(psutil.Process(pid))
+                members.append(pid)
     kill_trees(members)
 
 
-def kill_trees(roots: Iterable[psutil.Process]) -> None:
+def kill_trees(roots: Iterable[int]) -> None:
     """Each process is stopped first, so that it neither starts another nor orphans one unseen."""
-    stopped: set[psutil.Process] = set()
+    import psutil
+
+    stopped: dict[int, psutil.Process] = {}
     pending = list(roots)
     while pending:
-        if (process := pending.pop()) not in stopped:
-            stopped.add(process)
+        if (pid := pending.pop()) not in stopped:
             with suppress(psutil.Error):
+                process = stopped[pid] = psutil.Process(pid)
                 process.suspend()
-                pending += process.children()
-    for process in stopped:
+                pending += [child.pid for child in process.children()]
+    for process in stopped.values():
         with suppress(psutil.Error):
             process.kill()
 
 
-if __name__ == "__main__":
-    kill_session(int(sys.argv[1]))
+def main(session: str) -> None:
+    """Run by the watcher of a supervised process."""
+    kill_session(int(session))

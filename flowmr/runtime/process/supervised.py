@@ -1,147 +1,115 @@
-"""Python processes that cannot outlive this one, however it ends, and nor can their children."""
+"""Child processes that cannot outlive this one, however it ends, and the wording of how a process ended.
+
+It is sent by value to Dask workers that lack flowmr, so it has no state and imports only `kill`.
+"""
 
 import os
-import pickle
 import signal
-import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from flowmr.core.errors import ClusterError
-from flowmr.runtime.process.worker_host import import_path
+from flowmr.runtime.process.kill import kill_session, kill_trees
 
-_REAPER = os.path.join(os.path.dirname(__file__), "kill.py")
+_DISMISS_SECONDS = 1.0
 
-# A shell costs next to nothing while it waits. Its input ends only when this process has died.
-_WATCH = 'read -r _; "$1" -P "$2" "$3"; kill -s KILL -- "-$3"'
-
-_BOOT = """
-import sys
-channel = int(sys.argv.pop(1))
-sys.path[:] = sys.argv[1:]
-del sys.argv[1:]
-from flowmr.runtime.process.supervised import Channel
-from {module} import main
-main(Channel(channel))
+# The watcher is a shell, which costs next to nothing while it waits. It reads the child's id, and then a line
+# that dismisses it. If its input ends first, this process has died. The watch is kept by a subshell, since a
+# Ray worker that is stopped kills its direct children first.
+_WATCHER = """
+trap '' HUP INT TERM TTIN TTOU
+grace=$1; shift
+(
+    read -r child; read -r _ && exit
+    [ "$grace" -gt 0 ] && kill -s TERM "$child"
+    while [ $((grace -= 1)) -ge 0 ] && kill -s 0 "$child"; do sleep 1; done
+    "$@" "$child"; kill -s KILL -- "-$child"; kill -s KILL 0
+)
+kill -s KILL 0
 """
 
-# A program may have restored the default for SIGPIPE. macOS has an option of the socket for this flag.
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
-_SO_NOSIGPIPE_ON_MACOS = 0x1022
 
-_private_descriptors: set[int] = set()
+class SupervisedProcess(subprocess.Popen[bytes]):
+    """A child whose process group is killed by `close`, or by a watcher when this process dies.
 
+    With `flowmr_path`, a `sys.path` that has flowmr, it leads a new session, which the watcher kills whole.
+    With `grace`, it first gets SIGTERM and that many seconds to end.
+    """
 
-class Channel:
-    """One end of a private, two-way line for Python objects."""
-
-    def __init__(self, descriptor: int) -> None:
-        os.set_inheritable(descriptor, False)
-        self._socket = socket.socket(fileno=descriptor)
-        self._socket.setblocking(True)
-        if sys.platform == "darwin":
-            with suppress(OSError):  # the other end has gone already
-                self._socket.setsockopt(socket.SOL_SOCKET, _SO_NOSIGPIPE_ON_MACOS, 1)
-        self._reader = self._socket.makefile("rb")
-        _private_descriptors.add(descriptor)
-
-    def send(self, message: object) -> None:
-        self._socket.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL), _NO_SIGPIPE)
-
-    def receive(self) -> Any:
-        """The next message, or `EOFError` once the other end has gone."""
-        try:
-            return pickle.load(self._reader)
-        except (OSError, ValueError, pickle.UnpicklingError):
-            raise EOFError from None
-
-    def close(self) -> None:
-        _private_descriptors.discard(self._socket.fileno())
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._reader.close()
-        self._socket.close()
-
-
-class Tethered:
-    """Runs `main(channel)` of a module in a session of its own. What it prints goes to our stderr."""
-
-    def __init__(self, module: str, environment: Mapping[str, str]) -> None:
-        try:
-            self._start(module, environment)
-        except OSError as error:
-            raise ClusterError(f"A worker process cannot be started: {error}") from None
-
-    def _start(self, module: str, environment: Mapping[str, str]) -> None:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            boot = _BOOT.format(module=module)
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", boot, str(theirs.fileno()), *import_path()],
-                stdin=subprocess.DEVNULL,
-                stdout=2 if sys.__stderr__ else subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,
-            )
-            self.pid = self._process.pid
-            self._watcher = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCH, "flowmr-watcher", sys.executable, _REAPER, str(self.pid)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            self.channel = Channel(ours.detach())
+    def __init__(
+        self, argv: Sequence[str], flowmr_path: Sequence[str] = (), grace: int = 0, **options: Any
+    ) -> None:
+        self._session, self._grace = bool(flowmr_path), grace
+        killer = python_command(kill_session.__module__, flowmr_path) if self._session else [":"]
+        self._watcher = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHER, "flowmr-watcher", str(grace), *killer],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=self._session,
+            process_group=None if self._session else 0,
+        )
         assert self._watcher.stdin
-        self._lifeline = self._watcher.stdin
-        _private_descriptors.add(self._lifeline.fileno())
-
-    def alive(self) -> bool:
-        return self._process.poll() is None
+        self.watcher_pipe = self._watcher.stdin
+        try:
+            group = None if self._session else self._watcher.pid
+            super().__init__(argv, start_new_session=self._session, process_group=group, **options)
+        except BaseException:
+            self._dismiss_watcher()
+            raise
+        with suppress(BrokenPipeError):  # the child has killed its own group
+            self.watcher_pipe.write(b"%d\n" % self.pid)
 
     def kill(self) -> None:
         """Kill it with all its descendants, those that left its process group too."""
-        from flowmr.runtime.process.kill import kill_session
-
-        # Once closed, its number may be another's.
-        if not self._lifeline.closed:
+        # Once it is closed, its id may be another's.
+        if self._session and not self.watcher_pipe.closed:
             kill_session(self.pid)
-
-    def ending(self) -> str:
-        """Wait for it to end, and say how it did."""
-        return describe_exit(self._process.wait())
+        elif self.poll() is None:
+            kill_trees([self.pid])
 
     def close(self) -> None:
-        """Kill its process group, and free what it used."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        self._watcher.kill()
+        if self._grace:
+            self.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.wait(self._grace)
+        if self._session:
+            _kill_group(self.pid)
+        else:
+            self.kill()
+        self._dismiss_watcher()
+        self.wait()
+
+    def _dismiss_watcher(self) -> None:
+        """To kill it outright would orphan its subshell, which a container may never reap."""
+        with suppress(subprocess.TimeoutExpired):
+            self._watcher.communicate(b"\n\n", _DISMISS_SECONDS)
+        _kill_group(self._watcher.pid)  # it may have been killed before it could do this
         self._watcher.wait()
-        _private_descriptors.discard(self._lifeline.fileno())
-        self._lifeline.close()
-        self.channel.close()
-        self._process.wait()
+
+
+def python_command(module: str, path: Sequence[str], *options: str) -> list[str]:
+    """Calls a module's `main`, with this `sys.path` and the arguments that are added to the command."""
+    end = 1 + len(path)
+    boot = (
+        f"import sys; sys.path[:], arguments = sys.argv[1:{end}], sys.argv[{end}:]; del sys.argv[1:]\n"
+        f"from {module} import main; main(*arguments)"
+    )
+    return [sys.executable, *options, "-c", boot, *path]
 
 
 def describe_exit(status: int) -> str:
+    """How a process ended, from its `returncode`."""
     if status >= 0:
-        return f"exited with code {status}"
-    name = {number.value: number.name for number in signal.Signals}.get(-status, f"signal {-status}")
+        return f"exited with status {status}"
+    name = next((f" ({each.name})" for each in signal.Signals if each == -status), "")
     hint = ", as happens when the machine runs out of memory" if -status == signal.SIGKILL else ""
-    return f"was killed by {name}{hint}"
+    return f"was killed by signal {-status}{name}{hint}"
 
 
-def _let_go() -> None:
-    """A forked child that kept these open would hide its parent's death from the other end."""
-    if _private_descriptors:
-        null = os.open(os.devnull, os.O_RDWR)
-        while _private_descriptors:
-            os.dup2(null, _private_descriptors.pop(), inheritable=False)
-        os.close(null)
-
-
-os.register_at_fork(after_in_child=_let_go)
+def _kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)

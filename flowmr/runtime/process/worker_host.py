@@ -1,78 +1,97 @@
-"""What the worker processes of every backend do around a task."""
+"""What the workers of every backend do around a task: hold broadcasts, and activate the user's code."""
 
 import os
 import sys
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from flowmr.core.shipping import importing as versions
+from flowmr.core.shipping import importing
 from flowmr.core.shipping.broadcast import Broadcast
-from flowmr.runtime.process.engine_random import give_engines_their_own_generator
 
 _hosting = ContextVar("hosting", default=False)
 
 
-class Surroundings(NamedTuple):
-    """What a driver shares with workers on its own machine: `sys.path`, and variables changed since."""
+class DriverEnvironment(NamedTuple):
+    """What a driver shares with workers on its own machine: `sys.path`, and the variables that it changed."""
 
     path: list[str]
     variables: dict[str, str | None]
 
     @classmethod
-    def since(cls, start: Mapping[str, str]) -> "Surroundings":
+    def since(cls, start: Mapping[str, str]) -> "DriverEnvironment":
         """This process's, where `start` is the environment that it had when it started the workers."""
         now = dict(os.environ)
         changed = {name: now.get(name) for name in {*now, *start} if now.get(name) != start.get(name)}
         return cls(import_path(), changed)
 
 
-_inherited: dict[str, str | None] = {}
+class TaskRequest(NamedTuple):
+    """A task as it is sent to a worker. Its broadcasts are sent apart, so `code` and `stage` are keys."""
+
+    stage_id: str
+    code: str
+    stage: str
+    spec: bytes
+    inputs: list[Any]
+    environment: DriverEnvironment | None
+
+
+class WorkerHost:
+    """Runs one driver's tasks. Inside that driver's own process, it leaves the user's modules alone."""
+
+    def __init__(self, in_driver: bool = False) -> None:
+        self.broadcasts: dict[str, bytes] = {}
+        self._in_driver = in_driver
+        self._first_values: dict[str, str | None] = {}
+
+    def task(self, request: TaskRequest, fetch: Callable[[int], bytes]) -> Generator[bytes, None, bytes]:
+        """What `execute` gives. The request's broadcasts must be held now, and may then be forgotten."""
+        code, stage = (Broadcast(key, self.broadcasts[key]) for key in (request.code, request.stage))
+        return self._run(request, code, stage, fetch)
+
+    def _run(
+        self, request: TaskRequest, code: Broadcast, stage: Broadcast, fetch: Callable[[int], bytes]
+    ) -> Generator[bytes, None, bytes]:
+        from flowmr.runtime.task.run import execute
+
+        if request.environment:
+            self._adopt(request.environment)
+        _hosting.set(True)
+        try:
+            with nullcontext() if self._in_driver else importing.activated(code):
+                return (yield from execute(stage, request.spec, fetch, self._in_driver))
+        finally:
+            _hosting.set(False)
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError, ValueError):
+                    stream.flush()
+
+    def forget(self, keys: Iterable[str]) -> None:
+        """Drop these broadcasts, and what was made from them."""
+        from flowmr.runtime.task.run import forget
+
+        if held := [key for key in keys if self.broadcasts.pop(key, None)]:
+            forget(held)
+            importing.retire(held)
+
+    def _adopt(self, environment: DriverEnvironment) -> None:
+        sys.path[:] = environment.path
+        for name in environment.variables:
+            self._first_values.setdefault(name, os.environ.get(name))
+        for name, value in (self._first_values | environment.variables).items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def import_path() -> list[str]:
     """`sys.path`, spelled so that it means the same in any folder."""
-    return [entry or versions.current_folder() or os.sep for entry in map(str, sys.path)]
-
-
-def adopt(surroundings: Surroundings) -> None:
-    sys.path[:] = surroundings.path
-    for name in surroundings.variables:
-        _inherited.setdefault(name, os.environ.get(name))
-    for name, value in (_inherited | surroundings.variables).items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-
-
-def host_task(
-    code: Broadcast | None, program: Broadcast, spec: bytes, fetch: Callable[[int], bytes]
-) -> Generator[bytes, None, bytes]:
-    """`execute`, with the user's code activated. A worker inside the driver's process is given none."""
-    from flowmr.runtime.task.run import execute
-
-    give_engines_their_own_generator()
-    _hosting.set(True)
-    try:
-        with versions.activated(code) if code else nullcontext():
-            return (yield from execute(program, spec, fetch, in_driver=code is None))
-    finally:
-        _hosting.set(False)
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
-                stream.flush()
+    return [entry or importing.current_folder() or os.sep for entry in map(str, sys.path)]
 
 
 def inside_task() -> bool:
     """Whether a worker is running a task in this thread."""
     return _hosting.get()
-
-
-def forget_parcels(keys: Sequence[str]) -> None:
-    """Drop what was made from these programs and versions of code."""
-    from flowmr.runtime.task.run import forget
-
-    forget(keys)
-    versions.retire(keys)

@@ -10,13 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 import dask.config
-from distributed import Scheduler, SchedulerPlugin, Security, Worker
+from distributed import Scheduler, Security, Worker
 
 from flowmr.core.errors import ClusterError
 from flowmr.core.scratch import Scratch, clear_stale
-from flowmr.core.settings.machine import thread_limits
 from flowmr.core.settings.values import Settings
-from flowmr.runtime.process.supervised import Channel, Tethered
+from flowmr.runtime.process.worker_process import Channel, WorkerProcess
+from flowmr_dask.internals import tune_private_server
 
 _LOOPBACK = {
     "host": "127.0.0.1",
@@ -47,23 +47,24 @@ class PrivateCluster:
 
     def __init__(self, settings: Settings, on_failure: Callable[[ClusterError], None]) -> None:
         self.environment = dict(os.environ)
-        self._limits = thread_limits(settings.workers)
+        self._size = settings.workers
         self._scratch = Scratch(None)
         self._temp_dir = settings.temp_dir
         self._lock = threading.Lock()
         self._closed = False
-        self._workers: dict[str, Tethered] = {}
-        self._processes: list[Tethered] = []
-        self._keepers: list[threading.Thread] = []
+        self._workers: dict[str, WorkerProcess] = {}
+        self._processes: list[WorkerProcess] = []
+        self._monitors: list[threading.Thread] = []
         self._on_failure = on_failure
         try:
             scheduler, *workers = (self._launch() for _ in range(1 + settings.workers))
             self.security = _temporary_certificate()
-            self.address = self._introduce(scheduler, None)
+            self.address = self._start_server(scheduler, None)
             for worker in workers:
-                self._workers[self._introduce(worker, self.address)] = worker
-                self._keepers.append(threading.Thread(target=self._keep, args=[worker], daemon=True))
-                self._keepers[-1].start()
+                self._workers[self._start_server(worker, self.address)] = worker
+                monitor = threading.Thread(target=self._replace_when_dead, args=[worker], daemon=True)
+                monitor.start()
+                self._monitors.append(monitor)
         except BaseException:
             self.close()
             raise
@@ -73,41 +74,34 @@ class PrivateCluster:
             worker.kill()
 
     def ending_of(self, address: str) -> str:
-        if (worker := self._workers.get(address)) is None:
-            return "has gone"
-        worker.kill()
-        return worker.ending()
+        return self._workers[address].ending() if address in self._workers else "has gone"
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
         for process in reversed(self._processes):
             process.kill()
-        for keeper in self._keepers:
-            keeper.join()
+        for monitor in self._monitors:
+            monitor.join()
         for process in self._processes:
             process.close()
         self._scratch.remove()
-        if self._temp_dir:
-            with suppress(OSError):
-                clear_stale(self._temp_dir)
+        clear_stale(self._temp_dir)
 
-    def _launch(self) -> Tethered:
-        self._processes.append(process := Tethered(__name__, self._limits | self.environment))
+    def _launch(self) -> WorkerProcess:
+        self._processes.append(process := WorkerProcess(__name__, self._size, self.environment))
         return process
 
-    def _introduce(self, process: Tethered, scheduler: str | None) -> str:
+    def _start_server(self, process: WorkerProcess, scheduler: str | None) -> str:
         """Make a new process the scheduler, or one of its workers. Gives its address."""
-        try:
-            process.channel.send((self.security, self._scratch.path, scheduler))
-            address: str = process.channel.receive()
-        except (EOFError, OSError):
-            raise ClusterError(f"Dask could not start: its process {process.ending()}.") from None
-        return address
+        message = (self.security, self._scratch.path, scheduler)
+        return str(
+            process.call(message, lambda how: ClusterError(f"Dask could not start: its process {how}."))
+        )
 
-    def _keep(self, worker: Tethered) -> None:
+    def _replace_when_dead(self, worker: WorkerProcess) -> None:
         while True:
-            worker.ending()
+            worker.wait()
             worker.kill()
             try:
                 with self._lock:
@@ -116,7 +110,7 @@ class PrivateCluster:
                     self._processes.remove(worker)
                     worker.close()
                     worker = self._launch()
-                self._workers[self._introduce(worker, self.address)] = worker
+                self._workers[self._start_server(worker, self.address)] = worker
             except ClusterError as error:
                 self._on_failure(error)
                 return
@@ -130,7 +124,9 @@ def _temporary_certificate() -> Security:
     return security
 
 
-def main(channel: Channel) -> None:
+def main(descriptor: str) -> None:
+    """The process of the scheduler, or of a worker."""
+    channel = Channel(int(descriptor))
     sys.stdout = sys.stderr
     logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
     logging.getLogger("tornado").setLevel(logging.CRITICAL + 1)
@@ -144,21 +140,9 @@ async def _serve(channel: Channel, security: Security, scheduler: str | None) ->
     server: Any
     if scheduler:
         server = await Worker(scheduler, nthreads=1, memory_limit=0, security=security, **_LOOPBACK)  # type: ignore[arg-type]
-        server.batched_stream.interval = 0
     else:
-        server = await Scheduler(port=0, security=security, plugins=[_Unbatched()], **_LOOPBACK)  # type: ignore[arg-type]
-    # It asks for no certificate, and nothing needs it.
-    server.http_server.stop()
+        server = await Scheduler(port=0, security=security, **_LOOPBACK)  # type: ignore[arg-type]
+    tune_private_server(server)
     channel.send(server.address)
     await server.finished()
     os._exit(1)  # Without waiting for a task that may be running.
-
-
-class _Unbatched(SchedulerPlugin):
-    """Dask holds messages back for some milliseconds to send them together, which slows a small cluster."""
-
-    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        scheduler.stream_comms[worker].interval = 0
-
-    def update_graph(self, scheduler: Scheduler, *, client: str, **details: Any) -> None:
-        scheduler.client_comms[client].interval = 0

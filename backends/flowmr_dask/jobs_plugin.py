@@ -1,25 +1,27 @@
-"""Submitted jobs on the cluster's side. It travels by value, and needs only Dask.
+"""The scheduler plugin that holds submitted jobs, and the Dask task that runs a job's driver.
 
-The `Board` on the scheduler holds each job's status and log. One Dask task, `supervise`, runs its driver as
-a child of the worker. What passes between them and clients is fixed by `NAME`: a change needs a new one.
+It is sent by value, since the cluster may lack flowmr. A scheduler keeps the first plugin that it got, of
+whichever release, so a change to the `on_` methods needs a new `NAME`.
 """
 
 import asyncio
 import io
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 import zipfile
-from contextlib import suppress
-from inspect import isawaitable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from distributed import Scheduler, SchedulerPlugin, Worker, get_worker, secede
+
+from flowmr.jobs.local import GRACE_SECONDS
+from flowmr.runtime.process.supervised import SupervisedProcess, describe_exit, python_command
+from flowmr_dask.internals import call, pin_task, scheduler_address, serve, task_failure, wait
 
 NAME = "flowmr_jobs_1"
 
@@ -27,21 +29,13 @@ _MOST_ENDED_JOBS = 500
 _MOST_LOG_BYTES = 1 << 20
 _TICK_SECONDS = 0.25
 _ANSWER_SECONDS = 60
-_GRACE_SECONDS = 10
-_BOOT = """
-import sys
-folder, *sys.path[:] = sys.argv[1:]
-del sys.argv[1:]
-from flowmr_dask.jobs import main
-main(folder)
-"""
 
 
 def task_key(id: str) -> str:
     return f"flowmr-job-{id}"
 
 
-class Entry:
+class _Job:
     def __init__(self, record: str, package: tuple[bytes, bytes]) -> None:
         self.record = record
         self.package: tuple[bytes, bytes] | None = package
@@ -58,14 +52,14 @@ class Entry:
         self.package, self.ending = None, self.ending or (how, time.time())
 
 
-class Board(SchedulerPlugin):
+class JobsPlugin(SchedulerPlugin):
     name = NAME
     idempotent = True
 
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._jobs: dict[str, Entry] = {}
-        scheduler.handlers[NAME] = self._handle
+        self._jobs: dict[str, _Job] = {}
+        serve(scheduler, NAME, self)
         scheduler.set_metadata([NAME], True)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
@@ -73,20 +67,16 @@ class Board(SchedulerPlugin):
             if job.worker == worker:
                 job.end(f"was on the Dask worker {worker}, which died or left the cluster")
 
-    async def _handle(self, verb: str, arguments: list[Any]) -> Any:
-        answer = getattr(self, f"on_{verb}")(*arguments)
-        return await answer if isawaitable(answer) else answer
-
     def on_offer(self, id: str, record: str, library: bytes, submission: bytes) -> None:
         for old in [old for old, job in self._jobs.items() if job.ending][:-_MOST_ENDED_JOBS]:
             del self._jobs[old]
-        self._jobs[id] = Entry(record, (library, submission))
+        self._jobs[id] = _Job(record, (library, submission))
 
     async def on_keep(self, id: str) -> None:
         """Have the job's task outlast the client that is submitting it."""
         while self.on_status(id) and not self._jobs[id].ending:
-            if task_key(id) in self._scheduler.tasks:
-                self._scheduler.client_desires_keys([task_key(id)], "fire-and-forget")
+            if task_failure(self._scheduler, task_key(id)) is not None:
+                pin_task(self._scheduler, task_key(id), True)
                 self._jobs[id].kept = True
                 return
             await asyncio.sleep(0.01)
@@ -116,10 +106,10 @@ class Board(SchedulerPlugin):
     def on_status(self, id: str) -> tuple[str, bool, tuple[str, float] | None] | None:
         if (job := self._jobs.get(id)) is None:
             return None
-        task = self._scheduler.tasks.get(task_key(id))
-        expected = job.kept or time.monotonic() - job.offered > _ANSWER_SECONDS
-        if task.state == "erred" if task else expected:
-            job.end(f"could not be run by Dask: {task.exception_text}" if task else "was dropped by Dask")
+        if failure := task_failure(self._scheduler, task_key(id)):
+            job.end(f"could not be run by Dask: {failure}")
+        elif failure is None and (job.kept or time.monotonic() - job.offered > _ANSWER_SECONDS):
+            job.end("was dropped by Dask")
         return job.record, job.cancelled, job.ending
 
     def on_jobs(self) -> list[Any]:
@@ -136,7 +126,7 @@ class Board(SchedulerPlugin):
             job.cancelled = True
             if not job.worker:
                 job.end("never started")
-                self._scheduler.client_releases_keys([task_key(id)], "fire-and-forget")
+                pin_task(self._scheduler, task_key(id), False)
         return job is not None
 
 
@@ -151,26 +141,20 @@ def supervise(id: str) -> None:
         folder = Path(name)
         zipfile.ZipFile(io.BytesIO(package[0])).extractall(folder / "library")
         (folder / "work").mkdir()
-        path = [
-            str(folder / "library"),
-            *(os.path.abspath(each) for each in sys.path if "flowmr-library-" not in each),
-        ]
+        installed = [os.path.abspath(each) for each in sys.path if "flowmr-library-" not in each]
+        path = [str(folder / "library"), *installed]
+        command = [*python_command("flowmr_dask.jobs", path, "-u"), name]
         with open(folder / "log", "ab") as printed, open(folder / "log", "rb") as log:
-            driver = subprocess.Popen(
-                [sys.executable, "-uP", "-c", _BOOT, folder, *path],
-                stdin=subprocess.PIPE,
-                stdout=printed,
-                stderr=printed,
-                cwd=folder / "work",
-                start_new_session=True,
-            )
-            # Leaving closes the driver's input, as this worker's death would. It takes that as its end.
-            with suppress(BrokenPipeError), driver:
+            streams = {"stdin": subprocess.PIPE, "stdout": printed, "stderr": printed}
+            # It ends with this worker, since a job that is reported as failed must not go on to commit.
+            with closing(
+                SupervisedProcess(command, path, GRACE_SECONDS, cwd=folder / "work", **streams)
+            ) as driver:
                 _hand_over(driver, worker, package[1])
                 _follow(id, worker, driver, folder, log)
 
 
-def _hand_over(driver: "subprocess.Popen[bytes]", worker: Worker, submission: bytes) -> None:
+def _hand_over(driver: SupervisedProcess, worker: Worker, submission: bytes) -> None:
     """The driver joins the cluster with this worker's credentials, which go down a pipe and to no file."""
     security: Any = worker.security
     tls = {
@@ -179,40 +163,33 @@ def _hand_over(driver: "subprocess.Popen[bytes]", worker: Worker, submission: by
         "client.key": security.tls_worker_key,
     }
     assert driver.stdin
-    with suppress(BrokenPipeError):  # it could not start, and its log will say why
-        pickle.dump((worker.scheduler.address, tls, bytes(submission)), driver.stdin)
-        driver.stdin.flush()
+    with suppress(BrokenPipeError), driver.stdin:  # it could not start, and its log will say why
+        pickle.dump((scheduler_address(worker), tls, bytes(submission)), driver.stdin)
 
 
-def _follow(id: str, worker: Worker, driver: "subprocess.Popen[bytes]", folder: Path, log: IO[bytes]) -> None:
+def _follow(id: str, worker: Worker, driver: SupervisedProcess, folder: Path, log: IO[bytes]) -> None:
     position, deadline = 0, float("inf")
     while worker.status.name not in ("closing", "closed", "failed"):
         with suppress(subprocess.TimeoutExpired):
             driver.wait(_TICK_SECONDS)
         if time.monotonic() > deadline:
-            with suppress(ProcessLookupError):
-                os.killpg(driver.pid, signal.SIGKILL)
-        code = driver.poll()
-        how = f"was killed by signal {-code}" if code and code < 0 else f"exited with code {code}"
+            driver.kill()
+        ending = None if (status := driver.poll()) is None else describe_exit(status)
         record = (folder / "job.json").read_text() if (folder / "job.json").exists() else None
         log.seek(position := max(position, os.fstat(log.fileno()).st_size - _MOST_LOG_BYTES))
         printed = log.read()
         try:
-            order = _ask(worker, "report", id, record, printed, position, None if code is None else how)
+            instruction = _ask(worker, "report", id, record, printed, position, ending)
         except OSError:  # a worker that cannot reach its scheduler for long closes
             time.sleep(_TICK_SECONDS)
             continue
         position += len(printed)
-        if code is not None or order == "stop":
+        if ending or instruction == "stop":
             return
-        if order == "cancel":
+        if instruction == "cancel":
             (folder / "cancel").touch()
-            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
 
 
 def _ask(worker: Worker, verb: str, *arguments: Any) -> Any:
-    async def ask() -> Any:
-        return await getattr(worker.scheduler, NAME)(verb=verb, arguments=arguments)
-
-    loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
-    return asyncio.run_coroutine_threadsafe(ask(), loop).result(_ANSWER_SECONDS)
+    return wait(worker, call(worker, NAME, verb, *arguments), _ANSWER_SECONDS)
