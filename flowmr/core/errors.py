@@ -72,7 +72,7 @@ class RecordError(FlowError):
     """A record that a step or a format cannot take. The task turns it into a `JobError` with its place.
 
     A source gives the `line`, counted from 1 at the start of its split. A sink gives the record's `index`
-    in the chunk that it was last handed.
+    in the batch that it was last handed.
     """
 
     def __init__(

@@ -13,6 +13,7 @@ from flowmr.driver import actions
 from flowmr.driver.session import current_session
 from flowmr.dsl.base import Chain, T_co, U, at_least, label
 from flowmr.dsl.job import Job
+from flowmr.dsl.keyed import value_columns
 from flowmr.io.formats import tables
 from flowmr.io.sink import Sink
 from flowmr.plan import nodes
@@ -93,7 +94,7 @@ class Actions(Chain[T_co]):
         >>> Pipeline.from_items([1, 2, 6]).aggregate({"mean": agg.mean, "most": max})
         {'mean': 3.0, 'most': 6}
         """
-        resolved = aggregator_for(aggregator)
+        resolved = aggregator_for(aggregator, value_columns(self.plan, of_pairs=False))
         step = label("aggregate", resolved)
         one_key = self.plan.then(nodes.KeyBy(nodes.Label("one key", step.site), Function(_no_key)))
         pairs = actions.collect(

@@ -59,6 +59,8 @@ class Reading:
     """If any are named, the job uses only these of each row, so a table may leave out the others."""
     load: Callable[[Function], Any] = field(default=lambda function: function.load(), kw_only=True)
     """Gives the task's copy of a function that parses values."""
+    temp_dir: str | None = field(default=None, kw_only=True)
+    """Where a reader may keep temporary files."""
     lines: int = 0
     """How many lines (or rows) the split has consumed, with headers and blank ones."""
     began: int | None = None

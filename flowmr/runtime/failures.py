@@ -20,7 +20,7 @@ GENERATED = "<flowmr>"
 MethodCall = tuple[str, tuple[Any, ...]]
 """The name of an aggregator's method, and its arguments."""
 
-_HEAVIEST_RECORD = 64 << 20
+_LARGEST_RECORD = 64 << 20
 _LONGEST_MESSAGE = 4000
 _MOST_FRAMES = 20
 
@@ -141,7 +141,7 @@ def is_own_message(error: BaseException) -> bool:
 
 def _pickled(value: Any) -> bytes | None:
     try:
-        if size_of(value) > _HEAVIEST_RECORD:
+        if size_of(value) > _LARGEST_RECORD:
             return None
         data = pickling.dumps(value)
         pickling.loads(data)

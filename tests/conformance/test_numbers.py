@@ -205,6 +205,12 @@ def test_a_result_named_like_a_column_that_may_have_moved_is_refused(inline, bet
         pairs.combine({"user": agg.count_distinct, "page": agg.count_distinct}).collect()
 
 
+def test_aggregate_refuses_a_result_named_like_a_column(inline):
+    visits = items(VISITS).key_by("k", ("user", "page")).values()
+    with pytest.raises(JobError, match="'user' is named like a field"):
+        visits.aggregate({"user": agg.count_distinct, "page": agg.count_distinct})
+
+
 def test_a_result_may_keep_the_name_of_a_column_that_was_picked(inline):
     pages = items(VISITS).key_by("k", ("user", "page")).map_values(lambda visit: visit[1])
     assert pages.combine({"page": agg.count_distinct}).collect() == [(0, {"page": 2})]

@@ -91,6 +91,14 @@ def test_one_long_value_does_not_split_a_column_into_tiny_steps(inline):
     assert Pipeline.read("a.parquet").collect() == table.to_pylist()
 
 
+def test_wide_row_groups_wait_in_temp_dir(inline, monkeypatch, tmp_path):
+    pq.write_table(pa.table({"a": [1], "b": [2]}), "a.parquet")
+    monkeypatch.setattr(parquet_batches, "_OPEN_PAGES_BYTES", 1)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    with flowmr.configure(temp_dir=tmp_path):
+        assert Pipeline.read("a.parquet").collect() == [{"a": 1, "b": 2}]
+
+
 def repeated(texts, indexes):
     return pa.DictionaryArray.from_arrays(np.asarray(indexes, np.int32), texts)
 

@@ -33,7 +33,7 @@ class KvReader(Reader):
 
     def batches(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         name = piece.file.name
-        with piece.file.open_seekable() as file:
+        with piece.file.open_seekable(reading.temp_dir) as file:
             index = _read_index(file, name)
             file.seek(_HEAD.size + sum(length for length, _ in index[: piece.start]))
             for length, checksum in index[piece.start : piece.end]:

@@ -1,7 +1,7 @@
 """Looks many keys up at once in a table that is far larger than the processor's cache.
 
 A dict waits for memory three times per key, one key after another. NumPy takes each of those steps for a
-whole chunk, so that the waits overlap.
+whole batch, so that the waits overlap.
 """
 
 from typing import Any, Self

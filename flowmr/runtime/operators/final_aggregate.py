@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from flowmr.agg.base import Aggregator
-from flowmr.agg.numeric import Len
+from flowmr.agg.numeric import Len, Sum
 from flowmr.core.data.batch import Batch, batched
 from flowmr.core.data.keys import original, originals
 from flowmr.core.data.origins import Place
@@ -33,7 +33,8 @@ class FinalAggregate(Input[Node]):
             keys, values = merged.keys_and_values()
             keys = originals(keys)
             results: Iterable[list[Any]] = [values]
-            if type(aggregator).finish is not Aggregator.finish:
+            is_final = type(aggregator) is Sum and list not in map(type, values)  # only floats need rounding
+            if not is_final and type(aggregator).finish is not Aggregator.finish:
                 results = batched(self._finished(aggregator, keys, values, task))
             end = 0
             for some in results:

@@ -36,6 +36,7 @@ class Scan(Input[nodes.Read]):
             place = Place(split.name or None, (task.stage.id, number))
             reading = Reading(place, partial(self._reject, task, place) if node.skip else None, node.fields)
             reading.load = partial(_parser, task)
+            reading.temp_dir = task.stage.temp_dir
             task.readings.append(reading)
             task.input_file = place.file
             task.report.bytes_in += split.size

@@ -65,7 +65,7 @@ class ParquetReader(Reader):
     def batches(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         if not (piece.file.size or suffixes(piece.file.name)[0]):
             return  # Hive leaves such a file for a task that had no rows
-        with _opened(piece.file) as parquet:
+        with _opened(piece.file, reading.temp_dir) as parquet:
             stored, most_rows = self._stored_names(parquet, piece), BATCH_RECORDS
             if reading.fields and set(reading.fields) <= stored.keys():
                 stored, most_rows = {name: stored[name] for name in reading.fields}, _COLUMN_ROWS
