@@ -61,6 +61,10 @@ class Batch:
 
     def rows(self) -> list[Any]:
         """The records as Python objects. The list may be the batch's own, which its last user may empty."""
+        if self.type.names and set(self.type.fields) == {VALUE} and self.is_arrow:
+            from flowmr.core.data.columns import as_dicts
+
+            return as_dicts(self)
         return self.type.build(each if type(each) is list else each.to_pylist() for each in self.columns)
 
     def take_rows(self) -> list[Any]:

@@ -66,15 +66,30 @@ def texts_at(offsets: Numbers, data: Any, type: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(type, len(offsets) - 1, buffers)
 
 
-def as_lines(texts: pa.Array) -> bytes | None:
-    """The texts, each followed by a line feed, unless one holds a line break."""
+def terminated(texts: pa.Array | list[str], end: str) -> pa.Array:
+    """Each with the ASCII character `end` after it. It is a `ValueError` if a list holds that already."""
+    if isinstance(texts, list):
+        data = (end.join(texts) + end).encode()
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end))
+        if len(ends) != len(texts):
+            raise ValueError("a text holds the terminator")
+        return texts_at(np.append(0, ends + 1), data, pa.large_string())
     import pyarrow.compute as pc
 
+    nothing, ending = texts_at(np.array([0, 0, 1]), end.encode(), pa.large_string())
+    return pc.binary_join_element_wise(texts.cast(pa.large_string()), nothing, ending)
+
+
+def as_lines(texts: pa.Array) -> bytes | None:
+    """The texts, each followed by a line feed, unless one holds a line break."""
     data = bytes(bytes_of(texts))
-    if b"\n" in data or b"\r" in data:
-        return None
-    nothing, line_feed = texts_at(np.array([0, 0, 1]), b"\n", pa.large_string()).cast(texts.type)
-    return bytes(bytes_of(pc.binary_join_element_wise(texts, nothing, line_feed)))
+    return None if b"\n" in data or b"\r" in data else bytes(bytes_of(terminated(texts, "\n")))
+
+
+def as_dicts(batch: Batch) -> list[Any]:
+    """Its rows, if each is a dict with a column for each value."""
+    rows: list[Any] = pa.StructArray.from_arrays(batch.columns, batch.type.names).to_pylist()
+    return rows
 
 
 def size_as_objects(column: pa.Array) -> int:
@@ -116,16 +131,17 @@ def taken(batch: Batch, indexes: Numbers) -> Batch:
     return Batch.of_columns([column.take(positions) for column in batch.columns], batch.type)
 
 
-def to_bytes(columns: Sequence[pa.Array]) -> pa.Buffer:
+def to_bytes(columns: Sequence[pa.Array], note: bytes) -> memoryview:
     """In Arrow's own stream format."""
-    table = pa.RecordBatch.from_arrays(columns, [""] * len(columns))
+    table = pa.RecordBatch.from_arrays(columns, [""] * len(columns), metadata={b"": note})
     with pa.ipc.new_stream(stream := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_batch(table)
-    return stream.getvalue()
+    return memoryview(stream.getvalue())
 
 
-def from_bytes(data: bytes) -> list[pa.Array]:
-    return list(pa.ipc.open_stream(data).read_next_batch().columns)
+def from_bytes(data: bytes | memoryview) -> tuple[list[pa.Array], bytes]:
+    table = pa.ipc.open_stream(data).read_next_batch()
+    return table.columns, table.schema.metadata[b""]
 
 
 def _holds_text(column: pa.Array) -> bool:
@@ -162,12 +178,8 @@ def _numbers(values: list[Any], code: str) -> pa.Array:
 
 def _texts(values: list[str]) -> pa.Array:
     data = "".join(values).encode()
-    offsets = np.zeros(len(values) + 1, np.int64)
     if len(data) > _LONG_TEXT * len(values) and data.isascii():
-        np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
+        offsets = np.append(0, np.fromiter(map(len, values), np.int64, len(values)).cumsum())
     else:  # to search for separators is quicker than to ask each text for its length
-        ends = np.flatnonzero(np.frombuffer(("\0".join(values) + "\0").encode(), np.uint8) == 0)
-        if len(ends) != len(values):
-            raise ValueError("a text holds the separator")
-        np.subtract(ends, np.arange(len(values)), out=offsets[1:])
+        offsets = offsets_of(terminated(values, "\0")) - np.arange(len(values) + 1)
     return texts_at(offsets, data, pa.large_string())

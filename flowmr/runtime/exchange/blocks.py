@@ -31,7 +31,7 @@ class BlockWriter:
         self.size = 0
         self._capacity = capacity
         self._band = band
-        self._pieces: dict[int, list[bytes]] = defaultdict(list)
+        self._pieces: dict[int, list[bytes | memoryview]] = defaultdict(list)
         self._lengths: dict[int, int] = defaultdict(int)
         self._held = 0
 

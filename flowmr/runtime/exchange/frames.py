@@ -9,6 +9,7 @@ from flowmr.core.data import pickling
 from flowmr.core.data.batch import Batch
 from flowmr.core.data.keys import NAN, canonical
 from flowmr.core.data.origins import NOWHERE, Place
+from flowmr.core.data.record_type import VALUE
 from flowmr.core.data.sizes import total_size
 from flowmr.core.errors import RecordError
 from flowmr.plan.nodes import Node
@@ -29,7 +30,7 @@ class Frame(NamedTuple):
     size: int
     """About how much memory its records take as Python objects."""
     encoding: int
-    data: bytes
+    data: bytes | memoryview
 
 
 def frame_of(partition: int, batch: Batch, size: int | None = None) -> Frame:
@@ -42,8 +43,7 @@ def frame_of(partition: int, batch: Batch, size: int | None = None) -> Frame:
         return Frame(partition, _checked(size, data, rows), Encoding.ROWS, data)
     from flowmr.core.data.columns import to_bytes
 
-    data = pickle.dumps((batch.type, origin, pickle.PickleBuffer(to_bytes(batch.columns))), 5)
-    return Frame(partition, size, Encoding.ARROW, data)
+    return Frame(partition, size, Encoding.ARROW, to_bytes(batch.columns, pickle.dumps((batch.type, origin))))
 
 
 def frame_of_pairs(partition: int, keys: list[Any], values: list[Any], size: int) -> Frame:
@@ -60,19 +60,21 @@ def _checked(estimate: int, data: bytes, *columns: list[Any]) -> int:
 
 def batch_in(frame: Frame, *, as_keys: bool = False) -> Batch:
     """With `as_keys`, it holds pairs whose keys are wanted as a dict should hold them."""
-    contents = pickling.loads(frame.data)
     if frame.encoding == Encoding.PAIRS:
-        keys, values = contents
+        keys, values = pickling.loads(frame.data)
         # Unpickling makes each NaN an object of its own. A search of the bytes spares the usual keys a check.
-        if as_keys and _PICKLED_NAN in frame.data:
+        if as_keys and _PICKLED_NAN in bytes(frame.data):
             keys = list(map(canonical, keys))
         return Batch.of_pairs(keys, values, size=frame.size)
-    origin = pickling.loads(contents[1]) if contents[1] else NOWHERE
     if frame.encoding == Encoding.ROWS:
-        return Batch(contents[0], origin, frame.size)
-    from flowmr.core.data.columns import from_bytes
+        rows, origin = pickling.loads(frame.data)
+        columns, type = [rows], VALUE
+    else:
+        from flowmr.core.data.columns import from_bytes
 
-    return Batch.of_columns(from_bytes(contents[2]), contents[0], origin, frame.size)
+        columns, note = from_bytes(frame.data)
+        type, origin = pickle.loads(note)
+    return Batch.of_columns(columns, type, pickling.loads(origin) if origin else NOWHERE, frame.size)
 
 
 def unsendable(node: Node, records: Iterable[tuple[Place, Any]], error: Exception) -> Exception:

@@ -30,7 +30,7 @@ class SpillFile:
         self._on_error = on_error
         self._file: IO[bytes] | None = None
 
-    def write(self, data: bytes) -> Span:
+    def write(self, data: bytes | memoryview) -> Span:
         import tempfile
 
         span = Span(self.size, len(data), crc32(data))

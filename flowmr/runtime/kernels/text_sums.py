@@ -4,6 +4,7 @@ Once a dict has outgrown the processor's cache, each lookup waits for memory sev
 denser, and takes a third of the time.
 """
 
+import marshal
 from collections.abc import Generator, Iterator
 from itertools import chain
 from operator import countOf
@@ -11,13 +12,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowmr.core.data.batch import Batch
-from flowmr.core.data.columns import in_arrow, is_text, to_numpy
+from flowmr.core.data.columns import is_text, terminated, to_numpy
 from flowmr.core.data.sizes import BATCH_RECORDS
 
 _MOST_BYTES = 48 << 20
-_LIMIT = 1 << 31  # of amounts and of records, so that no total can wrap around
+_MOST_RECORDS = 1 << 31  # of 32-bit amounts, so that no total can wrap around
 
 
 def summed(
@@ -28,18 +30,18 @@ def summed(
     amounts: list[Any] = []
     capacity, held, records = min(room // 4, _MOST_BYTES), 0, 0
     for batch in batches:
-        texts = in_arrow(batch.fields()[0] if of_pairs else batch)
+        texts = _keys(batch.fields()[0] if of_pairs else batch)
         numbers = 1 if counts else _amounts(batch.fields()[1].rows())
-        if not texts or texts.type.fields or not is_text(texts.columns[0]) or numbers is None:
+        if texts is None or numbers is None:
             batches = chain([batch], batches)
             break
-        keys.append(texts.columns[0].cast(pa.large_string()))
+        keys.append(texts)
         amounts.append(numbers)
         held += keys[-1].nbytes + np.size(numbers) * 8
         records += len(batch)
         if held > capacity:
             held = _add_up(keys, amounts)
-            if held > capacity // 2 or records > _LIMIT:
+            if held > capacity // 2 or records > _MOST_RECORDS:
                 yield from _totals(keys.pop(), amounts.pop())
                 held = records = 0
     if keys:
@@ -61,14 +63,31 @@ def _add_up(keys: list[pa.Array], amounts: list[Any]) -> int:
 def _totals(keys: pa.Array, totals: Any) -> Iterator[Batch]:
     for start in range(0, len(keys), BATCH_RECORDS):
         stop = start + BATCH_RECORDS
-        yield Batch.of_pairs(keys[start:stop].to_pylist(), totals[start:stop].tolist())
+        yield Batch.of_pairs(
+            pc.utf8_slice_codeunits(keys[start:stop], 0, -1).to_pylist(), totals[start:stop].tolist()
+        )
+
+
+def _keys(batch: Batch) -> pa.Array | None:
+    """`None` unless all are texts. Python's go into Arrow quickest with a terminator after each."""
+    keys = batch.columns[0]
+    if batch.type.fields or not (
+        is_text(keys) or (type(keys) is list and countOf(map(type, keys), str) == len(keys))
+    ):
+        return None
+    try:
+        return terminated(keys, "\0")
+    except ValueError:
+        return None
 
 
 def _amounts(values: list[Any]) -> Any:
-    """An array, or one number for all. `None` unless all are small integers."""
-    if countOf(map(type, values), int) != len(values):
+    """An array, or one number for all. `None` unless all are integers of 32 bits."""
+    try:  # marshal checks and packs them in one pass: after five bytes, each is an "i" and four bytes
+        data = marshal.dumps(values, 2)
+    except ValueError:
         return None
-    some = values[:1] if values.count(values[0]) == len(values) else values
-    if not -_LIMIT < min(some) <= max(some) < _LIMIT:
+    if data[5::5] != b"i" * len(values):
         return None
-    return np.array(values, np.int64) if some is values else values[0]
+    numbers = np.ndarray(len(values), "<i4", data, 6, (5,)).astype(np.int64)
+    return numbers[0] if (numbers == numbers[0]).all() else numbers

@@ -66,19 +66,23 @@ class Flow:
     def _gathered(
         self, tail: Tail, is_ready: Callable[[Batch], bool], wanted: float, any_size: bool
     ) -> Iterator[Batch]:
-        out: list[Any] = []
-        values: list[Any] = []
-        marks: list[int] = []
+        def afresh() -> dict[str, Any]:
+            return {
+                "out": [],
+                "values": [],
+                "marks": [],
+                "limit": min(wanted, BATCH_RECORDS),
+                "room": BATCH_BYTES,
+            }
 
         def take(base: Origin, start: int) -> Iterator[Batch]:
             nonlocal wanted
+            out, values, marks, room = (loop.names[name] for name in ("out", "values", "marks", "room"))
             wanted -= len(out)
-            columns = [out.copy(), values.copy()] if values else [out.copy()]
-            origin = Derived(base=base, start=start, marks=marks.copy())
-            for emptied in (out, values, marks):
-                emptied.clear()
-            size = BATCH_BYTES - loop.names["room"] if loop.measures else None
-            loop.names.update(limit=min(wanted, BATCH_RECORDS), room=BATCH_BYTES)
+            loop.names.update(afresh())
+            columns = [out, values] if values else [out]
+            origin = Derived(base=base, start=start, marks=marks)
+            size = BATCH_BYTES - room if loop.measures else None
             # Many records may share a large part of their input, which pickling copies for each.
             may_be_large = loop.sharing.facts.fans_out and not (loop.measures or any_size)
             end = 0
@@ -86,8 +90,7 @@ class Flow:
                 place = origin.part(range(end, end := end + len(some[0]))) if may_be_large else origin
                 yield Batch.of_columns(some, PAIR if len(some) == 2 else VALUE, place, size)
 
-        limits = {"limit": min(wanted, BATCH_RECORDS), "room": BATCH_BYTES}
-        with self.loop(tail, {"out": out, "values": values, "marks": marks, **limits}) as loop:
+        with self.loop(tail, afresh()) as loop:
             for whole, first in map(loop.through_columns, self.batches):
                 for batch in whole.pieces():
                     if first == len(self.steps) and is_ready(batch):
@@ -95,12 +98,12 @@ class Flow:
                         yield batch
                         continue
                     start = 0
-                    marks.clear()
+                    loop.names["marks"].clear()
                     for _ in loop.over(batch, first):
                         yield from take(batch.origin, start)
                         start = loop.position()
-                        marks.append(0)
-                    if out:
+                        loop.names["marks"].append(0)
+                    if loop.names["out"]:
                         yield from take(batch.origin, start)
 
 
