@@ -66,6 +66,7 @@ class LoopSource:
         *,
         is_outer: bool,
         measures: bool,
+        pauses: bool,
     ) -> None:
         self.blames: dict[int, tuple[Node, Record]] = {}
         """For each line: whose fault an error there is, and which variables held the record."""
@@ -77,7 +78,8 @@ class LoopSource:
         self._sharing = sharing
         self._measures = tail.fills_out and measures
         self._blame: tuple[Node, Record] | None = None
-        self._pause_if_full("marks.append(size)" if is_outer else None)
+        if pauses:
+            self._pause_if_full("marks.append(size)" if is_outer else None)
         record: Record = (f"r{first}",)
         for step in steps[first:]:
             self._blame = step.node, record
@@ -150,11 +152,10 @@ class LoopSource:
     def _finish(self, record: Record) -> None:
         parts: Record = self.unpack(record) if "{key}" in self._tail.lines else record
         key, value, pair = parts[0], parts[-1], record[0]
-        if self._sharing.copies_before[-1] and parts == record:
+        copies = self._sharing.copies_before[-1]
+        if copies and parts == record:
             self.snapshot(record)
-        elif self._sharing.copies_before[
-            -1
-        ]:  # the two variables must not look like other holders of its halves
+        elif copies:  # the two variables must not look like other holders of its halves
             self.line(f"if type({key}) not in ATOMS or type({value}) not in ATOMS:")
             self.line(f" box = [{pair}]; {key} = {value} = {pair} = None")
             self.line(f" {key}, {value} = {pair} = snapshot(box)")

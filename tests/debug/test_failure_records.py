@@ -135,6 +135,7 @@ def test_a_function_with_large_tables_replays(state):
     rows, weights = {n: [n] for n in range(1000)}, np.ones(100_000)
     with pytest.raises(JobError):
         Pipeline.from_items([0]).map(lambda n: rows[7][0] * int(weights[-1]) / n).collect()
-    assert (record := load(None, state)).format == 2
+    record = load(None, state)
+    assert record.format == 2
     (stored,) = pickle.loads(record.pickles["functions"])
     assert pickling.load_code(stored)(2) == 3.5

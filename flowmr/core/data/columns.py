@@ -23,6 +23,7 @@ _NUMBER_CODES = {int: "q", float: "d"}
 _WIDEST_TUPLE = 16
 _DEEPEST_TUPLE = 2
 _LONG_TEXT = 32
+_END_OF_STREAM = 8
 
 
 def to_arrow(numbers: Numbers) -> pa.Array:
@@ -82,8 +83,14 @@ def terminated(texts: pa.Array | list[str], end: str) -> pa.Array:
 
 def as_lines(texts: pa.Array) -> bytes | None:
     """The texts, each followed by a line feed, unless one holds a line break."""
+    import pyarrow.compute as pc
+
     data = bytes(bytes_of(texts))
-    return None if b"\n" in data or b"\r" in data else bytes(bytes_of(terminated(texts, "\n")))
+    if b"\n" in data or b"\r" in data:
+        return None
+    as_one_list = pa.ListArray.from_arrays(to_arrow(np.array([0, len(texts)], np.int32)), texts)
+    line_feed = texts_at(np.array([0, 1]), b"\n", pa.large_string()).cast(texts.type)
+    return b"".join([bytes_of(pc.binary_join(as_one_list, line_feed)), b"\n"])
 
 
 def as_dicts(batch: Batch) -> list[Any]:
@@ -132,11 +139,14 @@ def taken(batch: Batch, indexes: Numbers) -> Batch:
 
 
 def to_bytes(columns: Sequence[pa.Array], note: bytes) -> memoryview:
-    """In Arrow's own stream format."""
+    """In Arrow's own stream format. A buffer that grew as it filled would copy them several times."""
     table = pa.RecordBatch.from_arrays(columns, [""] * len(columns), metadata={b"": note})
-    with pa.ipc.new_stream(stream := pa.BufferOutputStream(), table.schema) as writer:
+    whole = pa.allocate_buffer(
+        len(table.schema.serialize()) + _END_OF_STREAM + pa.ipc.get_record_batch_size(table)
+    )
+    with pa.ipc.new_stream(pa.FixedSizeBufferWriter(whole), table.schema) as writer:
         writer.write_batch(table)
-    return memoryview(stream.getvalue())
+    return memoryview(whole)
 
 
 def from_bytes(data: bytes | memoryview) -> tuple[list[pa.Array], bytes]:

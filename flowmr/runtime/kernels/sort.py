@@ -49,14 +49,16 @@ class _KeysAt(Sequence[str]):
 
 
 def _order(keys: pa.Array, reverse: bool) -> Numbers:
-    """Sort by the first eight bytes, as numbers, and compare whole keys only where those tie."""
+    """Sort by the first bytes that differ, as numbers, and compare whole keys only where those tie."""
     heads = ~strings.heads(keys) if reverse else strings.heads(keys)
-    order = heads.argsort(kind="stable")
-    same_as_next = np.diff(heads.take(order)) == 0
+    heads -= heads.min()
+    dropped = max(0, int(heads.max()).bit_length() + len(keys).bit_length() - 63)
+    order = strings.stable_order(ranks := (heads >> np.uint64(dropped)).astype(np.int64))
+    same_as_next = np.diff(ranks.take(order)) == 0
     tied = np.flatnonzero(np.append(same_as_next, False) | np.append(False, same_as_next))
     if len(tied):
         within = pc.array_sort_indices(
-            keys.take(to_arrow(order[tied])), order="descending" if reverse else "ascending"
+            keys.take(to_arrow(order[tied])), "descending" if reverse else "ascending"
         )
         order[tied] = order[tied][to_numpy(within)]
     return order

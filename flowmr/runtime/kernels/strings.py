@@ -43,10 +43,10 @@ def heads(strings: Strings) -> Numbers:
 
 def stable_order(ranks: Numbers) -> Numbers:
     """NumPy sorts plain numbers much faster than it sorts indexes, so each rank carries its own."""
-    packed: Numbers = ranks << 32
+    packed: Numbers = ranks << (bits := len(ranks).bit_length())
     packed |= np.arange(len(ranks))
     packed.sort()
-    packed &= 0xFFFF_FFFF
+    packed &= (1 << bits) - 1
     return packed
 
 

@@ -14,6 +14,8 @@ from flowmr.runtime.task.state import TaskState
 
 
 class KeyBy(RecordStep[nodes.KeyBy]):
+    is_one_to_one = True
+
     def bind(self, task: TaskState) -> Mapping[str, Any]:
         halves = {"f": self.node.key, "g": self.node.value}
         return {
@@ -39,6 +41,8 @@ class KeyBy(RecordStep[nodes.KeyBy]):
 
 
 class Pick(RecordStep[nodes.Pick]):
+    is_one_to_one = True
+
     def write(self, loop: LoopSource, record: Record) -> Record:
         return (loop.unpack(record)[self.node.part == "value"],)
 

@@ -79,8 +79,9 @@ class SampleKeys(Output[nodes.Node]):
                 seen += len(batch)
                 yield Batch([rows[index] for index in indexes], batch.origin.select(indexes))
 
-        for pairs in _with_sort_keys(Flow(flow.task, picked()), self.sort):
-            ranks += [(key, sign * partition, sign * positions.popleft()) for key in pairs.fields()[0].rows()]
+        for pairs in _with_keys(Flow(flow.task, picked()), self.sort):
+            keys = _sortable_keys(pairs, self.sort)
+            ranks += [(key, sign * partition, sign * positions.popleft()) for key in keys]
             while not positions and (len(ranks) > 2 * self.per_task or _is_too_large(ranks)):
                 ranks, rate = chance.sample(ranks, len(ranks) // 2), rate / 2
         return KeySample(ranks, seen)
@@ -113,14 +114,15 @@ class RangePartition(Sender[nodes.Sort]):
         partitioner, sign = self.partitioner(flow.task), -1 if reverse else 1
         positions = count(0, sign)
         has_text_edges = set(map(type, edges)) == {str}
-        for pairs in _with_sort_keys(flow, self.node):
+        for pairs in _with_keys(flow, self.node):
             if has_text_edges and (columns := partitioner.as_columns(pairs)) and _has_text_keys(columns):
                 from flowmr.runtime.kernels.sort import text_ranges
 
                 numbers = text_ranges(columns.columns[0], edges)
                 yield from partitioner.add_columns(columns, last - numbers if reverse else numbers)
                 continue
-            keys = pairs.fields()[0].rows()
+            keys = _sortable_keys(pairs, self.node)
+            pairs = Batch.zipped([Batch(keys), pairs.fields()[1]], pairs.origin)
             placed = zip(keys, repeat(sign * flow.task.spec.partition), positions) if by_rank else keys
             ranges: list[int] = []
             try:
@@ -160,17 +162,18 @@ class SortRange(Input[nodes.Sort]):
             yield Batch(records, origin.part(range(end, end := end + len(records))))
 
 
-def _with_sort_keys(flow: Flow, node: nodes.Sort) -> Iterator[Batch]:
-    """Pairs of a sort key and the record that it belongs to."""
-    keyed = flow.then(KeyBy(nodes.KeyBy(node.label, node.key))) if node.key else flow
-    for pairs in keyed.pairs(node, as_keys=False):
-        keys, values = pairs.fields()
-        try:
-            if not _has_text_keys(pairs):
-                keys = Batch(sortable(keys.rows(), node.reverse))
-        except (TypeError, ValueError) as error:
-            raise blame(node, error, pairs.origin.span(0, len(pairs)))  # noqa: B904
-        yield Batch.zipped([keys, values if node.key else pairs], pairs.origin)
+def _with_keys(flow: Flow, node: nodes.Sort) -> Iterator[Batch]:
+    """Pairs of a key and the record that it belongs to."""
+    if node.key:
+        return flow.then(KeyBy(nodes.KeyBy(node.label, node.key))).pairs(node, as_keys=False)
+    return (Batch.zipped([each.fields()[0], each], each.origin) for each in flow.pairs(node, as_keys=False))
+
+
+def _sortable_keys(pairs: Batch, node: nodes.Sort) -> list[Any]:
+    try:
+        return sortable(pairs.fields()[0].rows(), node.reverse)
+    except (TypeError, ValueError) as error:
+        raise blame(node, error, pairs.origin.span(0, len(pairs)))  # noqa: B904
 
 
 def _has_text_keys(pairs: Batch) -> bool:

@@ -81,7 +81,7 @@ class Flow:
             wanted -= len(out)
             loop.names.update(afresh())
             columns = [out, values] if values else [out]
-            origin = Derived(base=base, start=start, marks=marks)
+            origin = Derived(base=base, start=start, marks=marks or range(len(out)))
             size = BATCH_BYTES - room if loop.measures else None
             # Many records may share a large part of their input, which pickling copies for each.
             may_be_large = loop.sharing.facts.fans_out and not (loop.measures or any_size)

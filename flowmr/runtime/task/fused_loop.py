@@ -55,7 +55,7 @@ class FusedLoop:
             "views": self._meter.views,
             "without_views": self._without_views,
             "explain": self._explain,
-            "loop_from": lambda first: self._loop(first, False, self.measures),
+            "loop_from": lambda first: self._loop(first, False, self.measures, True),
             "each_of": self._each_of,
             STEP_AT: self._step_at,
             **names,
@@ -83,7 +83,9 @@ class FusedLoop:
         if not self.sharing.facts.read_only:  # the batch must not keep a record that a step makes larger
             rows.reverse()
             self._unread, records = rows, map(list.pop, repeat(rows, len(rows)))
-        loop = self._loop(first, True, self.measures)
+        fits = not self.measures and len(rows) <= self.names.get("limit", 0)
+        pauses = not (fits and all(step.is_one_to_one for step in self._steps[first:]))
+        loop = self._loop(first, True, self.measures, pauses)
         self._resume()
         for _ in loop(records):
             yield
@@ -113,9 +115,9 @@ class FusedLoop:
         items = items_of(returned)
         return items if type(items) in (list, tuple, range, set) else self._task.snapshots.each(items)
 
-    def _compile(self, first: int, is_outer: bool, measures: bool) -> Loop:
+    def _compile(self, first: int, is_outer: bool, measures: bool, pauses: bool) -> Loop:
         source = LoopSource(
-            self._steps, first, self._tail, self.sharing, is_outer=is_outer, measures=measures
+            self._steps, first, self._tail, self.sharing, is_outer=is_outer, measures=measures, pauses=pauses
         )
         exec(compile(source.text, GENERATED, "exec"), self.names)
         loop: Loop = self.names.pop("loop")

@@ -61,6 +61,7 @@ class RecordStep(Step[N]):
     """A step that goes record by record. Neighbours fuse into one generated loop."""
 
     nesting = 1 / MOST_FUSED
+    is_one_to_one: ClassVar[bool] = False
 
     def apply(self, flow: "Flow") -> "Flow":
         return flow.then(self)
