@@ -3,10 +3,12 @@
 import operator
 import random
 import tempfile
+import zlib
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +18,7 @@ from flowmr import FlowError, JobError, Pipeline, agg
 from flowmr.core.data.batch import Batch
 from flowmr.core.data.columns import in_arrow
 from flowmr.core.data.record_type import VALUE, RecordType
+from flowmr.runtime.kernels import strings
 
 
 class Word(StrEnum):
@@ -190,3 +193,13 @@ def test_failures_around_a_large_sort_name_their_line_or_key(inline, lines):
     with pytest.raises(JobError) as raised:
         Pipeline.read(path).sort_by(lambda line: line[:10]).map(lambda line: 1 / int(line[-6:])).count()
     assert raised.value.key == texts[0][:10]
+
+
+@given(st.lists(st.text(max_size=7), min_size=1), st.integers(0, 3))
+def test_short_texts_have_the_same_checksums_in_bulk(texts, skipped):
+    column = pa.array(["skipped"] * skipped + texts)[skipped:]
+    found = strings.checksums(column)
+    if found is None:
+        assert max(len(text.encode()) for text in texts) > 24
+    else:
+        assert found.tolist() == [zlib.crc32(text.encode()) for text in texts]

@@ -6,7 +6,6 @@ do not. Arrays are built from buffers, since Arrow's own conversions would impor
 
 from array import array
 from collections.abc import Sequence
-from itertools import chain
 from operator import countOf
 from typing import Any
 
@@ -177,8 +176,7 @@ def _split(values: list[Any], columns: list[pa.Array], depth: int) -> RecordType
         return None
     if countOf(map(len, values), width) != len(values):
         return None
-    items = list(chain.from_iterable(values))
-    fields = [_split(items[index::width], columns, depth - 1) for index in range(width)]
+    fields = [_split([value[index] for value in values], columns, depth - 1) for index in range(width)]
     return None if None in fields else RecordType(tuple(filter(None, fields)))
 
 

@@ -1,23 +1,25 @@
 """Partitions and groups pairs that are in Arrow. Each group's objects are made just before its turn."""
 
 from collections.abc import Iterator
-from typing import Any
 from zlib import crc32
 
 import numpy as np
+import pyarrow as pa
 
 from flowmr.core.data.batch import Batch
-from flowmr.core.data.columns import Numbers, taken
+from flowmr.core.data.columns import Numbers, is_text, taken
 from flowmr.core.data.keys import hash_of
 from flowmr.runtime.kernels import strings
 
 _VALUES_PER_BATCH = 2048
 
 
-def partitions_of(keys: list[Any], partitions: int) -> Numbers:
-    """The keys are all texts or all integers."""
-    hashes = map(crc32, map(str.encode, keys)) if type(keys[0]) is str else map(hash_of, keys)
-    return np.fromiter(hashes, np.int64, len(keys)) % partitions
+def partitions_of(keys: Batch, column: pa.Array, partitions: int) -> Numbers:
+    """The keys are all texts or all integers, and `column` has them in Arrow."""
+    if (hashes := strings.checksums(column) if is_text(column) else None) is None:
+        each = map(crc32, map(str.encode, keys.rows())) if is_text(column) else map(hash_of, keys.rows())
+        hashes = np.fromiter(each, np.int64, len(keys))
+    return hashes % partitions
 
 
 def grouped(pairs: Batch) -> Iterator[Batch]:

@@ -1,7 +1,9 @@
 """Cuts, orders and numbers many strings at once, so that no Python object exists for each."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from flowmr.core.data.columns import Numbers, bytes_of, offsets_of, texts_at, to
 Strings = Any
 """An Arrow array of texts or bytes, without nulls."""
 
+_SHORT = 24
 _FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
 
 
@@ -39,6 +42,31 @@ def heads(strings: Strings) -> Numbers:
         np.diff(offsets), mode="clip"
     )
     return numbers
+
+
+def checksums(strings: Strings) -> Numbers | None:
+    """Each one's CRC-32, if all are short. It is linear, so each byte adds a term for its place."""
+    data, offsets = bytes_of(strings), offsets_of(strings)
+    lengths = np.diff(offsets)
+    if (longest := int(lengths.max())) > _SHORT:
+        return None
+    of_zeros, terms = _checksum_tables()
+    at_every_byte = np.ndarray(len(data) + _SHORT - 7, "<u8", bytes(_SHORT) + data, strides=(1,))
+    found: Numbers = of_zeros.take(lengths)
+    for done in range(0, longest, 8):  # eight bytes at a time, from the end
+        words = at_every_byte[offsets[1:] + (_SHORT - 8 - done - offsets[0])]
+        words &= _FIRST_BYTES.take(lengths - done, mode="clip")
+        for place, column in enumerate(words.view(np.uint8).reshape(-1, 8).T):
+            found ^= terms[done + 7 - place].take(column)
+    return found
+
+
+@cache
+def _checksum_tables() -> tuple[Numbers, Numbers]:
+    """The checksums of runs of zeros, and what a byte adds by its distance from the end."""
+    of_zeros = np.array([crc32(bytes(count)) for count in range(_SHORT + 1)], np.uint32)
+    alone = [[crc32(bytes([byte]) + bytes(after)) for byte in range(256)] for after in range(_SHORT)]
+    return of_zeros, np.array(alone, np.uint32) ^ of_zeros[1:, None]
 
 
 def stable_order(ranks: Numbers) -> Numbers:

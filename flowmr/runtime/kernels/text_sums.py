@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowmr.core.data.batch import Batch
-from flowmr.core.data.columns import is_text, terminated, to_numpy
-from flowmr.core.data.sizes import BATCH_RECORDS
+from flowmr.core.data.columns import is_text, terminated, to_arrow, to_numpy
+from flowmr.core.data.record_type import PAIR
 
 _MOST_BYTES = 48 << 20
 _MOST_RECORDS = 1 << 31  # of 32-bit amounts, so that no total can wrap around
@@ -61,11 +61,7 @@ def _add_up(keys: list[pa.Array], amounts: list[Any]) -> int:
 
 
 def _totals(keys: pa.Array, totals: Any) -> Iterator[Batch]:
-    for start in range(0, len(keys), BATCH_RECORDS):
-        stop = start + BATCH_RECORDS
-        yield Batch.of_pairs(
-            pc.utf8_slice_codeunits(keys[start:stop], 0, -1).to_pylist(), totals[start:stop].tolist()
-        )
+    return Batch.of_columns([pc.utf8_slice_codeunits(keys, 0, -1), to_arrow(totals)], PAIR).pieces()
 
 
 def _keys(batch: Batch) -> pa.Array | None:

@@ -63,14 +63,15 @@ class FinalAggregate(Input[Node]):
         table, merge = held.table, aggregator.merge
         buckets: Buckets | None = None
         for batch in batches:
+            keys, accumulators = batch.keys_and_values()
             try:
-                for key, later in zip(*batch.keys_and_values(), strict=True):
+                for key, later in zip(keys, accumulators, strict=True):
                     earlier = table.get(key, _ABSENT)
                     table[key] = later if earlier is _ABSENT else merge(earlier, later)
             except BaseException as error:
                 place = Place(keyed=True, key=original(key))
                 raise blame(self.node, error, place, call=("merge", (earlier, later)))  # noqa: B904
-            batch.columns[-1].clear()  # only the table may keep an accumulator that a later step enlarges
+            accumulators.clear()  # only the table may keep an accumulator that a later step enlarges
             # One accumulator has to fit, so there is no use in spilling a table of one.
             if held.is_full(2 * batch.size()) and len(table) > 1 and level < _DEEPEST_LEVEL:
                 buckets = buckets or Buckets(self.node, task.spill, level)

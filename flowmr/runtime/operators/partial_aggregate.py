@@ -212,7 +212,10 @@ def _folded_in_arrow(
 def _summed_in_arrow(
     held: Accumulators, batches: Iterator[Batch], task: TaskState, **kind: bool
 ) -> Generator[Batch, None, Iterator[Batch]]:
+    from flowmr.core.data.columns import in_arrow
     from flowmr.runtime.kernels.text_sums import summed
 
-    yield from held.drain()
+    yield from (
+        in_arrow(pairs) or pairs for pairs in held.drain()
+    )  # after rows, a partitioner takes no columns
     return (yield from summed(batches, task.room, **kind))
