@@ -70,10 +70,14 @@ class Batch:
     def take_rows(self) -> list[Any]:
         """`rows`, after which the batch keeps no value alive. Its first column may be its origin's too."""
         rows = self.rows()
-        for column in self.columns[1:]:
+        self.release(first=1)
+        return rows
+
+    def release(self, first: int = 0) -> None:
+        """Let go of its objects. The next batch then gets their memory, which is in the processor's cache."""
+        for column in self.columns[first:]:
             if type(column) is list:
                 column.clear()
-        return rows
 
     def fields(self) -> list["Batch"]:
         """For tuples and dicts: the first item of each, then the second, and so on."""

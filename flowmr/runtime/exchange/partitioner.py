@@ -55,7 +55,9 @@ class Partitioner:
         if columns := self.as_columns(pairs):
             from flowmr.runtime.kernels.group import partitions_of
 
-            return self.add_columns(columns, partitions_of(pairs.fields()[0], columns.columns[0], count))
+            partitions = partitions_of(pairs.fields()[0], columns.columns[0], count)
+            pairs.release()
+            return self.add_columns(columns, partitions)
         if count == 1:
             return self.by_number(pairs, repeat(0, len(pairs)))
         for key, value in self._counted(pairs):

@@ -35,6 +35,7 @@ def summed(
         if texts is None or numbers is None:
             batches = chain([batch], batches)
             break
+        batch.release()
         keys.append(texts)
         amounts.append(numbers)
         held += keys[-1].nbytes + np.size(numbers) * 8

@@ -118,6 +118,7 @@ class RangePartition(Sender[nodes.Sort]):
             if has_text_edges and (columns := partitioner.as_columns(pairs)) and _has_text_keys(columns):
                 from flowmr.runtime.kernels.sort import text_ranges
 
+                pairs.release()
                 numbers = text_ranges(columns.columns[0], edges)
                 yield from partitioner.add_columns(columns, last - numbers if reverse else numbers)
                 continue

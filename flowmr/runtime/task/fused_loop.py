@@ -90,6 +90,7 @@ class FusedLoop:
         for _ in loop(records):
             yield
             self._resume()  # a later step may have been at work on an earlier file
+        rows.clear()
 
     def position(self) -> int:
         """The index in the batch of the record being worked on."""
