@@ -38,11 +38,6 @@ class Backends:
                 atexit.register(self.stop_all)
             return self._running[key]
 
-    def stop(self, settings: Settings) -> None:
-        with self._lock:
-            if backend := self._running.pop(_key(settings), None):
-                backend.close()
-
     def stop_all(self) -> None:
         with self._lock:
             while self._running:

@@ -52,15 +52,9 @@ class TransformProbe:
         given: list[Any] = []
         made: list[Any] = []
         yield from _copying(self.transformer(_copying(batches, given), task), made)
-        given, made = _lines(given), _lines(made)
         outcome = Outcome(unordered(list(map(contents_of, made))), f"gives {show(made)}")
         calls = [Call(contents_of(repr(given)), show(given), outcome)] if given else []
         self.reporter.log.add(Calls(self.reporter.label, 0, calls))
-
-
-def _lines(records: list[Any]) -> list[Any]:
-    """Streaming's records are blocks of lines, cut wherever the program's writes happened to end."""
-    return b"".join(records).splitlines() if set(map(type, records)) == {bytes} else records
 
 
 def _copying(batches: Iterator[Batch], into: list[Any]) -> Iterator[Batch]:

@@ -16,7 +16,7 @@ _MOST_SIZE = 128 << 20
 
 
 class SampleOf(Source[Any]):
-    """About `size` records, or fewer if they are heavy."""
+    """About `size` records, or fewer if they are large."""
 
     def __init__(self, source: Source[Any], size: int, log: ObservationLog) -> None:
         self.modules = getattr(source, "modules", ())
