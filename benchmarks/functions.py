@@ -1,9 +1,14 @@
 """The user's functions, shared by every contender that runs Python."""
 
+import re
 from collections.abc import Generator, Iterable, Iterator
+from datetime import date
 from itertools import pairwise
+from typing import Any
 
 SESSION_GAP = 1800
+LAST_SHIPPED = date(1998, 9, 2)
+REQUEST = re.compile(r'^\S+ \S+ \S+ \[([^:]+):(\d\d):[^\]]+\] "\w+ /([^/ ]*)\S* [^"]*" \d{3} (\d+|-)')
 
 AWK_MAPPER = r"""awk '{ for (i = 1; i <= NF; i++) print $i "\t1" }'"""
 AWK_REDUCER = (
@@ -44,6 +49,46 @@ def user_country(line: str) -> tuple[str, str]:
 
 def first_ten(line: str) -> str:
     return line[:10]
+
+
+def is_for_sale(row: dict[str, str]) -> bool:
+    return "for sale" in row["title"].lower()
+
+
+def number_before(text: str, unit: str) -> int:
+    end = text.find(" " + unit)
+    return int(text[text.rfind(" ", 0, end) + 1 : end].replace(",", ""))
+
+
+def clean_listing(row: dict[str, str]) -> tuple[str, str, str, int, int, int]:
+    city = row["city"][0].upper() + row["city"][1:].lower()
+    price = int(row["price"].lstrip("$").replace(",", ""))
+    bedrooms, area = number_before(row["facts"], "bds"), number_before(row["facts"], "sqft")
+    return row["id"], city, f"{int(row['code']):05d}", bedrooms, area, price
+
+
+def is_family_home(home: tuple[str, str, str, int, int, int]) -> bool:
+    return 2 <= home[3] < 10 and 100_000 < home[5] < 2_000_000
+
+
+def traffic(line: str) -> Iterator[tuple[tuple[str, int, str], int]]:
+    if match := REQUEST.match(line):
+        day, hour, section, size = match.groups()
+        if size != "-":
+            yield (day, int(hour), section), int(size)
+
+
+def is_paid(order: dict[str, Any]) -> bool:
+    return order["status"] in ("paid", "shipped")
+
+
+def sales(order: dict[str, Any]) -> Iterator[tuple[tuple[str, str], int]]:
+    for item in order["items"]:
+        yield (order["customer"]["country"], item["sku"]), item["quantity"] * item["cents"]
+
+
+def charge(row: dict[str, Any]) -> tuple[tuple[str, str], int]:
+    return (row["return_flag"], row["status"]), row["cents"] * (100 - row["discount"]) * (100 + row["tax"])
 
 
 # What flowmr does itself, for the peers that do not.

@@ -27,6 +27,10 @@ WORKLOADS = {
     # A bag has no sort.
     "sort": Workload("sort", ("records",), "loop", 0.55, ("loop", "pyspark", "ray.data", "duckdb")),
     "delays": Workload("delays", ("flights",), "duckdb", 2.0, _ALL),
+    "listings": Workload("listings", ("listings",), "duckdb", 1.0, ("loop", "duckdb")),
+    "weblog": Workload("weblog", ("requests",), "duckdb", 0.25, ("loop", "duckdb")),
+    "orders": Workload("orders", ("orders",), "duckdb", 3.0, ("loop", "duckdb")),
+    "lineitem": Workload("lineitem", ("line-items",), "duckdb", 6.0, ("loop", "duckdb")),
     "streaming": Workload("streaming", ("words",), "shell", 1.0, ("shell",)),
     "tiny": Workload("word_count", ("two-lines",), "dask.bag", 0.2, _ALL),
 }

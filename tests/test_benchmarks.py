@@ -99,7 +99,7 @@ def test_order_is_checked_within_and_across_parts(tmp_path):
     assert not outputs.is_sorted(folder_of(tmp_path / "across", "a\nc\n", "b\nd\n"))
 
 
-@pytest.mark.parametrize("name", ["words", "events", "users", "records"])
+@pytest.mark.parametrize("name", ["words", "events", "users", "records", "requests", "orders"])
 def test_inputs_follow_the_seed_and_not_the_number_of_files(name, tmp_path):
     def content(**options):
         folder = Inputs(tmp_path, scale=SCALE, **options).folder(name)

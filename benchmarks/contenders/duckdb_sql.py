@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.functions import SESSION_GAP
+from benchmarks.functions import LAST_SHIPPED, REQUEST, SESSION_GAP
 
 _EVENT = {"user": "VARCHAR", "second": "INTEGER", "page": "VARCHAR"}
 _LINE = {"line": "VARCHAR"}
@@ -50,6 +50,45 @@ def delays(flights: str, output: str) -> None:
         columns = dict.fromkeys(file.readline().rstrip().split(","), "VARCHAR") | {"arr_delay": "INTEGER"}
     rows = duckdb.read_csv(f"{flights}/*", header=True, columns=columns, na_values="NA", auto_detect=False)
     _write(rows.aggregate("carrier, max(arr_delay)"), output)
+
+
+def listings(homes: str, output: str) -> None:
+    columns = dict.fromkeys(["id", "title", "address", "city", "code", "price", "facts"], "VARCHAR")
+    rows = duckdb.read_csv(f"{homes}/*", header=True, columns=columns, auto_detect=False)
+    cleaned = rows.filter("contains(lower(title), 'for sale')").select(
+        "id, upper(city[1]) || lower(city[2:]), lpad(code, 5, '0'), "
+        "split_part(facts, ' ', 1)::INTEGER AS bedrooms, "
+        "replace(split_part(facts, ' ', 5), ',', '')::INTEGER, "
+        "replace(price[2:], ',', '')::INTEGER AS dollars"
+    )
+    _write(cleaned.filter("bedrooms BETWEEN 2 AND 9 AND dollars > 100000 AND dollars < 2000000"), output)
+
+
+def weblog(requests: str, output: str) -> None:
+    lines = duckdb.read_csv(
+        f"{requests}/*", sep="\t", quotechar="", header=False, columns=_LINE, auto_detect=False
+    )
+    groups = f"unnest(regexp_extract(line, '{REQUEST.pattern}', ['day', 'hour', 'section', 'size']))"
+    matched = lines.select(groups).filter("size NOT IN ('', '-')")
+    _write(matched.aggregate("day, hour::INTEGER, section, sum(size::BIGINT)", "day, hour, section"), output)
+
+
+def orders(orders: str, output: str) -> None:
+    columns = {
+        "status": "VARCHAR",
+        "customer": "STRUCT(country VARCHAR)",
+        "items": "STRUCT(sku VARCHAR, quantity BIGINT, cents BIGINT)[]",
+    }
+    paid = duckdb.read_json(f"{orders}/*", columns=columns, format="newline_delimited").filter(
+        "status IN ('paid', 'shipped')"
+    )
+    items = paid.select("customer.country AS country, unnest(items, recursive := true)")
+    _write(items.aggregate("country, sku, sum(quantity * cents)"), output)
+
+
+def lineitem(items: str, output: str) -> None:
+    shipped = duckdb.read_parquet(f"{items}/*").filter(f"shipped <= DATE '{LAST_SHIPPED}'")
+    _write(shipped.aggregate("return_flag, status, sum(cents * (100 - discount) * (100 + tax))"), output)
 
 
 def _read(folder: str, columns: dict[str, str]) -> duckdb.DuckDBPyRelation:

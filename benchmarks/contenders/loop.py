@@ -1,15 +1,17 @@
-"""The yardstick: one process, everything in memory, no garbage collector, and no call that can be inlined."""
+"""The yardstick: one process, everything in memory, no garbage collector, and few calls."""
 
 import csv
 import gc
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import TextIO
 
+from benchmarks import functions
 from benchmarks.functions import summarise
 
 
@@ -78,6 +80,46 @@ def delays(flights: str, output: str) -> None:
         file.writelines(f"{carrier}\t{delay}\n" for carrier, delay in worst.items())
 
 
+def listings(homes: str, output: str) -> None:
+    with _create(output) as file:
+        for path in sorted(Path(homes).iterdir()):
+            with open(path, newline="", encoding="utf-8") as table:
+                cleaned = map(functions.clean_listing, filter(functions.is_for_sale, csv.DictReader(table)))
+                file.writelines(map(_line, filter(functions.is_family_home, cleaned)))
+
+
+def weblog(requests: str, output: str) -> None:
+    lines = chain.from_iterable(map(str.splitlines, _blocks(requests)))
+    _write_sums(chain.from_iterable(map(functions.traffic, lines)), output)
+
+
+def orders(orders: str, output: str) -> None:
+    parsed = map(json.loads, chain.from_iterable(map(str.splitlines, _blocks(orders))))
+    _write_sums(chain.from_iterable(map(functions.sales, filter(functions.is_paid, parsed))), output)
+
+
+def lineitem(items: str, output: str) -> None:
+    import pyarrow.parquet as pq
+
+    used = ["cents", "discount", "tax", "return_flag", "status", "shipped"]
+    files = map(pq.ParquetFile, sorted(Path(items).iterdir()))
+    batches = (batch.to_pylist() for file in files for batch in file.iter_batches(4096, columns=used))
+    shipped = (row for rows in batches for row in rows if row["shipped"] <= functions.LAST_SHIPPED)
+    _write_sums(map(functions.charge, shipped), output)
+
+
+def _write_sums(pairs: Iterable[tuple[tuple[object, ...], int]], output: str) -> None:
+    totals: dict[tuple[object, ...], int] = defaultdict(int)
+    for key, amount in pairs:
+        totals[key] += amount
+    with _create(output) as file:
+        file.writelines(_line((*key, total)) for key, total in totals.items())
+
+
+def _line(fields: Iterable[object]) -> str:
+    return "\t".join(map(str, fields)) + "\n"
+
+
 def _blocks(folder: str) -> Iterator[str]:
     """Whole lines, few enough at a time to stay in the processor's cache."""
     for path in sorted(Path(folder).iterdir()):
@@ -88,4 +130,4 @@ def _blocks(folder: str) -> Iterator[str]:
 
 def _create(folder: str) -> TextIO:
     Path(folder).mkdir()
-    return open(Path(folder, "part-00000"), "w")
+    return open(Path(folder, "part-00000"), "w", encoding="utf-8")

@@ -47,6 +47,24 @@ def delays(flights: str, output: str) -> None:
     rows.key_by("carrier", "arr_delay").combine(max).write(output)
 
 
+def listings(homes: str, output: str) -> None:
+    cleaned = Pipeline.read(homes).filter(functions.is_for_sale).map(functions.clean_listing)
+    cleaned.filter(functions.is_family_home).write(output)
+
+
+def weblog(requests: str, output: str) -> None:
+    Pipeline.read(requests).map(functions.traffic).combine(sum).write(output)
+
+
+def orders(orders: str, output: str) -> None:
+    Pipeline.read(orders).filter(functions.is_paid).map(functions.sales).combine(sum).write(output)
+
+
+def lineitem(items: str, output: str) -> None:
+    shipped = Pipeline.read(items).filter(lambda row: row["shipped"] <= functions.LAST_SHIPPED)
+    shipped.map(functions.charge).combine(sum).write(output)
+
+
 def streaming(text: str, output: str) -> None:
     from flowmr.streaming import job
 
