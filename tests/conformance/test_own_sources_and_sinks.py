@@ -129,3 +129,19 @@ def test_large_results_of_a_types_function_come_in_small_batches(tmp_path):
     source = open_source(path, types={"n": lambda text: text * 500_000})
     lengths = list(map(len, source.batches(source.splits(Planning())[0], Reading())))
     assert sum(lengths) == 200 and max(lengths) < 10
+
+
+@pytest.mark.parametrize("step", ["map", "map_batches", "map_partitions"])
+def test_a_source_keeps_the_list_and_the_records_that_it_hands_over(backend, step):
+    class Epochs(Source):
+        def batches(self, split, reading):
+            numbers, rows = [1, 2], [{"n": 3}]
+            for _ in range(2):
+                yield reading.batch(numbers)
+                yield reading.batch(rows)
+
+    def number(record):
+        return record.pop("n") if isinstance(record, dict) else record
+
+    function = number if step == "map" else lambda records: list(map(number, records))
+    assert getattr(Pipeline.read(Epochs()), step)(function).collect() == [1, 2, 3] * 2

@@ -153,3 +153,8 @@ rows.write("a.parquet")"""
     assert pq.read_table("a.parquet", columns=["1499"])["1499"].drop_null().to_pylist() == [
         *range(11_992, 12_000)
     ]
+
+
+def test_a_column_may_have_a_nul_in_its_name(inline):
+    pq.write_table(pa.table({"id\0\0": [1]}), "a.parquet")
+    assert Pipeline.read("a.parquet").collect() == [{"id\0\0": 1}]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from flowmr.core.data.batch import Batch
-from flowmr.core.data.immutable import ATOMS
+from flowmr.core.data.immutable import ATOMS, all_immutable
 from flowmr.core.data.origins import Place
 from flowmr.core.errors import RecordError
 from flowmr.core.shipping.function import Function
@@ -32,6 +32,7 @@ class Scan(Input[nodes.Read]):
     def _batches(self, task: TaskState) -> Iterator[Batch]:
         node = self.node
         read = task.load(node.reader) if node.reader else node.source.batches
+        is_users = node.reader and getattr(read, "__func__", None) is not Source.batches
         for number, split in enumerate(task.spec.splits, task.spec.first_split):
             place = Place(split.name or None, (task.stage.id, number))
             reading = Reading(place, partial(self._reject, task, place) if node.skip else None, node.fields)
@@ -46,7 +47,7 @@ class Scan(Input[nodes.Read]):
                     if node.skip:
                         task.report.attempted[node.label] += len(batch)
                     task.input_file = place.file
-                    yield batch
+                    yield _owned(batch, task) if is_users else batch
             except RecordError as error:
                 record = NO_RECORD if error.record is None else error.record
                 raise blame(node, error, replace(place, line=error.line), record) from None
@@ -56,6 +57,14 @@ class Scan(Input[nodes.Read]):
     def _reject(self, task: TaskState, place: Place, record: Any, line: int, error: Exception) -> None:
         task.report.attempted[self.label] += 1
         task.reject(self.label, replace(place, line=line), record, error)
+
+
+def _owned(batch: Batch, task: TaskState) -> Batch:
+    """Later steps empty a batch's list and may change its records, and the source may still need both."""
+    if batch.is_arrow:
+        return batch
+    rows = batch.rows()
+    return Batch(rows.copy() if all_immutable(rows) else list(task.snapshots.each(rows)), batch.origin)
 
 
 def _parser(task: TaskState, function: Function) -> Callable[[str], Any]:

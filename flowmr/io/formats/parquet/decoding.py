@@ -263,7 +263,6 @@ def _stored(tables: Iterator[pa.Table], file: IO[bytes]) -> Iterator[pa.Table]:
 
 def _plain_schema(batch: pa.RecordBatch) -> pa.Schema:
     """Its schema without dictionaries."""
-    stored = pa.struct(batch.schema)
-    return pa.schema(
-        with_types(stored, lambda kind: kind.value_type if pa.types.is_dictionary(kind) else kind)
-    )
+    stored = pa.struct(list(batch.schema))  # by way of lists, or Arrow would cut a name at a NUL
+    plain = with_types(stored, lambda kind: kind.value_type if pa.types.is_dictionary(kind) else kind)
+    return pa.schema(list(plain))
