@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any, ClassVar, Literal, dataclass_transform
 
 from flowmr.core.data.batch import Batch
@@ -33,12 +33,23 @@ class Label:
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
 class FrozenFields:
-    """Its subclasses are frozen dataclasses that equal only themselves."""
+    """Its subclasses are frozen dataclasses that equal only themselves.
+
+    They share these methods, since to generate some for each would slow the start of every process.
+    """
+
+    __match_args__: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "__annotations__" in vars(cls) or "__annotate_func__" in vars(cls):
-            dataclass(frozen=True, eq=False, repr=False)(cls)
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclass(init=False, eq=False, repr=False)(cls)
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        vars(self).update(zip(self.__match_args__, values, strict=False), **named)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(name)
 
 
 class Node(FrozenFields):

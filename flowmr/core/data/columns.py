@@ -140,12 +140,11 @@ def taken(batch: Batch, indexes: Numbers) -> Batch:
 def to_bytes(columns: Sequence[pa.Array], note: bytes) -> memoryview:
     """In Arrow's own stream format. A buffer that grew as it filled would copy them several times."""
     table = pa.RecordBatch.from_arrays(columns, [""] * len(columns), metadata={b"": note})
-    whole = pa.allocate_buffer(
-        len(table.schema.serialize()) + _END_OF_STREAM + pa.ipc.get_record_batch_size(table)
-    )
-    with pa.ipc.new_stream(pa.FixedSizeBufferWriter(whole), table.schema) as writer:
+    size = len(table.schema.serialize()) + pa.ipc.get_record_batch_size(table) + _END_OF_STREAM
+    whole = np.empty(size, np.uint8)  # not from Arrow's pool, which would keep the memory for itself
+    with pa.ipc.new_stream(pa.FixedSizeBufferWriter(pa.py_buffer(whole)), table.schema) as writer:
         writer.write_batch(table)
-    return memoryview(whole)
+    return whole.data
 
 
 def from_bytes(data: bytes | memoryview) -> tuple[list[pa.Array], bytes]:

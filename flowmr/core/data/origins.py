@@ -31,7 +31,7 @@ class Place:
         return replace(self, last_line=None if last_line == self.line else last_line)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Origin:
     """Finds the place of a batch's records. This one puts them all in the same place."""
 
@@ -59,7 +59,7 @@ class Origin:
 NOWHERE = Origin()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Lines(Origin):
     """Record `i` starts on line `numbers[i]`, which is looked up only when a record fails."""
 
@@ -74,7 +74,7 @@ class Lines(Origin):
         return Lines(self.place, [self.numbers[index] for index in indexes])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Keys(Origin):
     """Record `i` belongs to `keys[i]`."""
 
@@ -89,7 +89,7 @@ class Keys(Origin):
         return Keys(self.place, [self.keys[index] for index in indexes])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Derived(Origin):
     """Records from `marks[j]` on were made from record `start + j` of another batch."""
 
@@ -111,7 +111,7 @@ class Derived(Origin):
         return self.base.select([before + bisect_right(marks, index) for index in indexes])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Part(Origin):
     """Record `i` is record `indexes[i]` of another batch."""
 
