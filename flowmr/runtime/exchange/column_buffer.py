@@ -10,7 +10,7 @@ from flowmr.core.data.record_type import VALUE
 from flowmr.core.data.sizes import BATCH_BYTES
 from flowmr.runtime.exchange.frames import Frame, frame_of
 
-_FRAME_BYTES = 128 << 10
+_FRAME_BYTES = 256 << 10
 
 
 class ColumnBuffer:
