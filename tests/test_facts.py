@@ -46,6 +46,13 @@ def tally(words):
         (lambda row: flowmr.count("n") or date.fromisoformat(row["day"]).year, "read_only stateless bounded"),
         (lambda xs: Counter([math.floor(x * 0.5) for x in xs]), "read_only stateless bounded"),
         (lambda n: "x" * n, "read_only stateless"),
+        (lambda n: "x" * (10**6 if n else 9), "read_only stateless"),
+        (lambda n: ("x" * (n or 9), 1), "read_only stateless"),
+        (lambda text: text * 100 * 100 * 100, "read_only stateless"),
+        (lambda n: f"{n:{n}}", "read_only stateless"),
+        (lambda n: f"{n!r:>1000000}", "read_only stateless"),
+        (lambda n: "%*d" % (n, n), "read_only stateless"),  # noqa: UP031
+        (lambda n: f"{n} is {n:05d}", "read_only stateless bounded"),
         (lambda n: list(range(n)), "read_only stateless"),
         (lambda code: RATES.get(code), "read_only bounded"),
         (RATES.get, "read_only bounded"),

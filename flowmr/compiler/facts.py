@@ -2,6 +2,7 @@
 
 import builtins
 import dis
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -51,6 +52,7 @@ _SMALL_TABLE = 64 << 10
 _CONTAINERS = frozenset({tuple, frozenset, list, set, dict})
 _TREE_DEPTH = 3
 _SMALL_FACTOR = 100
+_WIDE_FIELD = r"%[^a-zA-Z%]*(\d{4}|\*)"
 
 _HARMLESS_NAMES = {
     "builtins": "abs all any ascii bin bool chr complex dict divmod enumerate filter float frozenset hash "
@@ -247,7 +249,9 @@ def _facts_of_shape(code: CodeType) -> Facts:
     if may_hide_call and any(_reads_unknown_attribute(*pair) for pair in pairwise(instructions)):
         return UNKNOWN
     jumps_back = any("BACKWARD" in name for name in operations)
-    return _EXPANDS if operations["FOR_ITER"] > 1 or (jumps_back and not operations["FOR_ITER"]) else HARMLESS
+    nests_loops = operations["FOR_ITER"] > 1 or (jumps_back and not operations["FOR_ITER"])
+    multiplies_often = sum(each.argrepr == "*" for each in instructions) > 1
+    return _EXPANDS if nests_loops or multiplies_often else HARMLESS
 
 
 def _reads_unknown_attribute(before: dis.Instruction, instruction: dis.Instruction) -> bool:
@@ -271,10 +275,19 @@ def _facts_of_instruction(
             return UNKNOWN
         case "STORE_GLOBAL" | "DELETE_GLOBAL" | "IMPORT_NAME" | "LOAD_NAME" | "LOAD_SUPER_ATTR":
             return UNKNOWN
+        case "LOAD_CONST" if type(instruction.argval) is str and re.search(_WIDE_FIELD, instruction.argval):
+            return _EXPANDS
+        case "FORMAT_VALUE" | "FORMAT_WITH_SPEC" if (
+            "with format" in instruction.argrepr or instruction.arg is None
+        ):
+            is_narrow = before.opname == "LOAD_CONST" and not re.search(r"\d{4}", before.argval)
+            return HARMLESS if is_narrow else _EXPANDS
         case "BINARY_OP" if instruction.argrepr.endswith("="):
             return _CHANGES
         case "BINARY_OP" if instruction.argrepr in ("*", "**", "<<", "@"):
-            factor = before.argval if before.opname in ("LOAD_CONST", "LOAD_SMALL_INT") else None
+            # After a jump, as in `a if rare else 9`, the factor may have come from elsewhere.
+            is_known = before.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and not instruction.is_jump_target
+            factor = before.argval if is_known else None
             small = type(factor) is float or (type(factor) is int and factor <= _SMALL_FACTOR)
             return HARMLESS if small else _EXPANDS
     return HARMLESS

@@ -70,7 +70,7 @@ PIPELINES = {
     ".reduce(lambda _, rows: sum(1 for _ in rows))",
     "views": "grouped(400, lambda n: numpy.ones(10**6 // 8)[:2])",
     "combined views": "keyed(400, lambda n: numpy.ones(10**6 // 8)[:2]).combine(list)",
-    "rare": "grouped(25_000, rare)",
+    "rare": "upto(25_000).cache().map(lambda n: (n % 97, rare(n))).group_by_key().map_values(len)",
     "rare and sorted": "upto(25_000).map(rare).sort_by(len)",
     "rare and combined": "keyed(25_000, rare).combine(list)",
     "late": "upto(25_000).map(late).repartition(2)",
