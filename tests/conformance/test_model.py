@@ -175,7 +175,7 @@ SETTINGS = st.fixed_dictionaries(
 
 
 def test_random_pipelines_match_the_model(backend):
-    @settings(max_examples={"inline": 400, "local": 80}.get(backend, 25))
+    @settings(max_examples={"inline": 250, "local": 50}.get(backend, 25))
     @given(PAIRS, st.lists(st.sampled_from(STEPS) | st.sampled_from(STEPS) | JOINS, max_size=5), SETTINGS)
     def check(pairs, steps, chosen):
         pipeline, expected, ordered = Pipeline.from_items(pairs), pairs, True

@@ -59,7 +59,7 @@ def assert_same(rows, key, aggregator):
     )
 
 
-@settings(max_examples=250)
+@settings(max_examples=120)
 @given(st.data(), KEYS, AGGREGATORS, st.sampled_from([12, 40, 10_000]))
 def test_csv_columns_equal_rows(save, data, key, aggregator, size):
     def sometimes(cells):

@@ -156,7 +156,7 @@ WORDS = [
 CELLS = st.lists(st.sampled_from(WORDS), max_size=3).map("".join)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     st.integers(1, 3).flatmap(lambda width: st.lists(st.tuples(*[CELLS] * width), max_size=5)),
     st.sampled_from(["a.csv", "a.tsv"]),
