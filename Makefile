@@ -7,9 +7,8 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 demo: $(VENV)/.installed
 	@$(VENV)/bin/python examples/demo.py
 
-# Three processes suit two cores, since many tests wait for a cluster or a child.
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest -n 3 --dist loadfile $(ARGS)
+	$(VENV)/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: dev
 	$(VENV)/bin/ruff check .
